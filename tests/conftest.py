@@ -6,8 +6,8 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from overparam._threads import single_threaded_blas
 from overparam.cli import main
-from overparam.jobs import single_threaded_blas
 
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)

@@ -11,6 +11,7 @@ from overparam.attacks import _bounds, bracket_features, lipschitz_bounds
 from overparam.attacks._ascent import Extremes, ascend, in_coordinates
 from overparam.attacks._reach import Reach
 from overparam.features import KINDS, draw_features
+from overparam.losses import SQUARED_ERROR
 from overparam.threat._projection import project
 
 
@@ -66,7 +67,9 @@ def test_bracket_closes_on_a_grid_search_at_small_radii(kind):
     assert (interval.upper_bound - interval.lower_bound).mean() < 1.1 * width
     y = values.mean(axis=1) + width * rng.normal(size=5) / 9
     one_sided = bracket_features(features, amplitudes, X, Threat(radius=0.02), y=y)
-    assert one_sided.risks(y) == pytest.approx(interval.risks(y), rel=0.02)
+    assert SQUARED_ERROR.risks(one_sided, y) == pytest.approx(
+        SQUARED_ERROR.risks(interval, y), rel=0.02
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)

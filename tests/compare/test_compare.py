@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import overparam as op
 from overparam.auditing._uncertainty import Blocks
-from overparam.estimators._folds import LeakFreeSplit
+from overparam.splits import LeakFreeSplit
 
 THREAT = op.Threat(radius=0.1)
 MODELS = {"light": Ridge(1e-3), "heavy": Ridge(10.0)}

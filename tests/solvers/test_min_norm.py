@@ -239,7 +239,7 @@ def test_wide_resample_with_conflicting_targets(alpha, intercept):
 
 
 def test_a_gram_matrix_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr("overparam.jobs._memory.available_memory", lambda: 10**7)
+    monkeypatch.setattr("overparam._memory.available_memory", lambda: 10**7)
     with pytest.raises(MemoryError, match=r"GB of memory.*reduce"):
         MinNormRegressor().fit(np.eye(2000), np.ones(2000))
 

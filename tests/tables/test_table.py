@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 from overparam import read_table
 from overparam.cli._groups import with_option_groups
 from overparam.cli._table_options import TableOptions
-from overparam.tables import label_duplicates, write_csv
+from overparam.splits import label_duplicates
+from overparam.store import write_csv
 
 DATA = """id,site,a,b,spare,y
 s1,north,1,10,,0.5
@@ -175,7 +176,7 @@ def test_written_text_is_no_formula_and_numbers_keep_their_digits():
 
 
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("overparam.jobs._memory.available_memory", lambda: 10**8)
+    monkeypatch.setattr("overparam._memory.available_memory", lambda: 10**8)
     with Path("huge.csv").open("wb") as file:
         file.truncate(10**9)
     with pytest.raises(MemoryError, match=r"huge.csv needs about 2.0 GB"):

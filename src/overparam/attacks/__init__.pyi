@@ -3,7 +3,6 @@ from ._affine import probe_coefficients as probe_coefficients
 from ._affine import read_coefficients as read_coefficients
 from ._bracket import bracket_features as bracket_features
 from ._bracket import lipschitz_bounds as lipschitz_bounds
-from ._interval import Interval as Interval
 from ._jacobian import push as push
 from ._networks import Core as Core
 from ._nonlinear import NonlinearAttack as NonlinearAttack

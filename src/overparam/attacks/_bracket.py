@@ -7,9 +7,9 @@ import numpy as np
 from overparam._typing import Array, Indices
 from overparam.attacks._ascent import Extremes, ascend, in_coordinates
 from overparam.attacks._bounds import kernel_norm, max_square_sum, shift_limits, unit_spans
-from overparam.attacks._interval import Interval
 from overparam.attacks._reach import Reach
 from overparam.features import FeatureMap, FourierMap, RBFMap
+from overparam.losses import Interval
 from overparam.threat import Threat
 
 
@@ -24,8 +24,6 @@ def bracket_features(
     steps: int = 8,
 ) -> Interval:
     """Bracket ``features.combine(X, amplitudes) + intercept`` under an attack on ``X``.
-
-    ``bracket_features(...).risks(y)`` is the attained adversarial risk and its upper bound.
 
     Parameters
     ----------

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_array_with_gaps, as_finite_array, column_names
-from overparam.jobs import require_memory
 from overparam.threat import Threat, check_threat
 
 

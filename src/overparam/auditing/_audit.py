@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Estimator, Mask, MatrixLike
 from overparam._validation import (
     as_finite_array,
@@ -15,7 +16,6 @@ from overparam._validation import (
     target_names,
 )
 from overparam.attacks import (
-    Interval,
     NonlinearAttack,
     Predictor,
     moves_as_predicted,
@@ -23,7 +23,7 @@ from overparam.attacks import (
     read_coefficients,
 )
 from overparam.auditing._result import AuditResult
-from overparam.jobs import require_memory
+from overparam.losses import Interval
 from overparam.threat import Threat
 
 __all__ = ["AuditResult", "audit"]

@@ -22,14 +22,10 @@ from overparam.auditing._fold_fits import Piece, Split, Task, run_fits
 from overparam.auditing._held_out import HeldOutErrors
 from overparam.auditing._leave_one_out import leave_one_out
 from overparam.auditing._uncertainty import Blocks
-from overparam.estimators import (
-    LeakFreeSplit,
-    MinNormRegressor,
-    as_splitter,
-    group_labels,
-    twin_labels,
-)
-from overparam.jobs import Checkpoint, Progress
+from overparam.estimators import MinNormRegressor
+from overparam.jobs import Progress
+from overparam.splits import LeakFreeSplit, as_splitter, group_labels, twin_labels
+from overparam.store import Checkpoint
 from overparam.threat import Threat, check_threat
 
 __all__ = ["Comparison", "compare"]

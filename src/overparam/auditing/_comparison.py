@@ -18,6 +18,7 @@ from overparam.auditing._held_out import RISKS, HeldOutErrors
 from overparam.auditing._radius import LinearGrowth, default_radii
 from overparam.auditing._uncertainty import Blocks, Estimate
 from overparam.auditing._verdict import verdict
+from overparam.losses import SQUARED_ERROR
 from overparam.plots import plot_comparison, plot_radius_curves
 from overparam.threat import Threat
 
@@ -136,7 +137,7 @@ class Comparison:
         given = default_radii(self.threat.radius) if radii is None else radii
         sizes = as_non_negative(given, "radii")
         lines = [
-            (name, size, growth(size).risks(np.zeros(1))[0])
+            (name, size, SQUARED_ERROR.risks(growth(size), np.zeros(1))[0])
             for name, growth in self._growth.items()
             for size in sizes.tolist()
         ]

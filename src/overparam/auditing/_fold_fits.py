@@ -17,11 +17,10 @@ from overparam._validation import (
 )
 from overparam.auditing._audit import audit
 from overparam.auditing._held_out import HeldOutErrors
-from overparam.estimators import (
-    TunedRegressor,
-    uses_groups,
-)
-from overparam.jobs import Checkpoint, Progress, run_pieces
+from overparam.estimators import TunedRegressor
+from overparam.jobs import Progress, run_pieces
+from overparam.splits import uses_groups
+from overparam.store import Checkpoint
 from overparam.threat import Threat
 
 _COPIES_IN_A_FIT = 6

@@ -23,7 +23,7 @@ class HeldOutErrors:
     @classmethod
     def of(cls, result: AuditResult, rows: Indices | slice = slice(None)) -> Self:
         """Return the errors of an audit, in the order of ``rows``."""
-        errors = (result.error, result.worst_error, result.interval.worst_error_upper(result.y))
+        errors = (result.error, result.worst_error, result.worst_error_upper)
         clean, worst, upper = (each.reshape(len(each), -1)[rows] for each in errors)
         return cls(clean, worst, upper, frozenset({result.method}))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overparam._typing import Array
-from overparam.attacks import Interval
+from overparam.losses import Interval
 
 _FACTOR = 4.0
 _MAX_EXPANSIONS = 12

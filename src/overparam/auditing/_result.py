@@ -14,8 +14,8 @@ from overparam._typing import Array, DataFrame, MatrixLike
 from overparam._validation import (
     as_non_negative,
 )
-from overparam.attacks import Interval
 from overparam.auditing._radius import LinearGrowth, crossing_radius, default_radii
+from overparam.losses import SQUARED_ERROR, Interval, Loss
 from overparam.plots import plot_drivers, plot_intervals, plot_radius_curve
 from overparam.threat import Threat
 
@@ -72,6 +72,7 @@ class AuditResult:
     feature_names: Sequence[str] | None = None
     target_names: Sequence[str] | None = None
     index: Any = None
+    loss: Loss = SQUARED_ERROR
     as_given: Callable[[Array], MatrixLike] = field(default=np.asarray)
 
     @classmethod
@@ -100,7 +101,12 @@ class AuditResult:
     @property
     def worst_error(self) -> Array:
         """The absolute error of each prediction under the attack."""
-        return self.interval.worst_error(self.y)
+        return self.loss.worst_error(self.interval, self.y)
+
+    @property
+    def worst_error_upper(self) -> Array:
+        """The error of each prediction that no attack exceeds."""
+        return self.loss.worst_error_upper(self.interval, self.y)
 
     @property
     def risk(self) -> float:
@@ -110,12 +116,12 @@ class AuditResult:
     @property
     def adversarial_risk(self) -> float:
         """The mean squared error that the attack attains."""
-        return self.interval.risks(self.y)[0]
+        return self.loss.risks(self.interval, self.y)[0]
 
     @property
     def adversarial_risk_upper(self) -> float:
         """The mean squared error that no attack exceeds; infinite if there is no such bound."""
-        return self.interval.risks(self.y)[1]
+        return self.loss.risks(self.interval, self.y)[1]
 
     @property
     def exact(self) -> bool:
@@ -139,7 +145,7 @@ class AuditResult:
             **vars(self.interval),
             "error": self.error,
             "worst_error": self.worst_error,
-            "worst_error_upper": self.interval.worst_error_upper(self.y),
+            "worst_error_upper": self.loss.worst_error_upper(self.interval, self.y),
             "driver": np.broadcast_to(drivers.T, (n_samples, n_targets)),
         }
         index = pd.RangeIndex(n_samples) if self.index is None else self.index
@@ -153,7 +159,7 @@ class AuditResult:
         errors = {
             "risk": self.error,
             "adversarial_risk": self.worst_error,
-            "adversarial_risk_upper": self.interval.worst_error_upper(self.y),
+            "adversarial_risk_upper": self.loss.worst_error_upper(self.interval, self.y),
         }
         risks = {name: np.atleast_1d(np.mean(error**2, axis=0)) for name, error in errors.items()}
         return pd.DataFrame({"target": self._targets} | risks)
@@ -189,8 +195,12 @@ class AuditResult:
         sizes, order = np.unique(given, return_inverse=True)
         intervals = [self._interval(size) for size in sizes.tolist()]
         # An attack that fits a radius fits all larger ones, and a bound holds for all smaller.
-        attained = np.maximum.accumulate([each.worst_error(self.y) for each in intervals])
-        bounds = np.minimum.accumulate([each.worst_error_upper(self.y) for each in intervals[::-1]])
+        attained = np.maximum.accumulate(
+            [self.loss.worst_error(each, self.y) for each in intervals]
+        )
+        bounds = np.minimum.accumulate(
+            [self.loss.worst_error_upper(each, self.y) for each in intervals[::-1]]
+        )
         columns = {"adversarial_risk": attained, "adversarial_risk_upper": bounds[::-1]}
         risks = {
             name: np.mean(errors.reshape(len(sizes), -1) ** 2, axis=1)[order]
@@ -264,7 +274,9 @@ class AuditResult:
         if isinstance(self.interval_at, LinearGrowth):
             return self.interval_at.radius_of_risk(self.y, self.baseline_risk)
         below, above = crossing_radius(
-            lambda radius: self._interval(radius).risks(self.y)[proven] > self.baseline_risk,
+            lambda radius: (
+                self.loss.risks(self._interval(radius), self.y)[proven] > self.baseline_risk
+            ),
             start=self.threat.radius or 0.01,
         )
         return below if proven else above

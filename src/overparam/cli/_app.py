@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from overparam._options import command_line
 from overparam.cli._audit import audit
 from overparam.cli._console import note, say
 from overparam.cli._demo import demo
@@ -41,7 +42,7 @@ for _command in (demo, sweep, simulate, audit, narx, gallery):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input exits with status 2 and a message."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), command_line():
         warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
         try:
             app(arguments, prog_name="overparam")

@@ -15,8 +15,8 @@ from overparam.cli._threat_options import ThreatOptions
 if TYPE_CHECKING:
     from overparam._typing import Array, Estimator, Indices
     from overparam.auditing import Comparison
-    from overparam.jobs import Checkpoint
     from overparam.report import Finding
+    from overparam.store import Checkpoint
     from overparam.tables import Table
 
 _SOME_FITS_FAILED = 1
@@ -116,7 +116,7 @@ def _stacked(
     """Return the features as the models see them, targets and groups, with the test rows last."""
     import numpy as np
 
-    from overparam.tables import label_duplicates
+    from overparam.splits import label_duplicates
 
     groups = table.groups if grouped else None
     if test is None:
@@ -130,8 +130,8 @@ def _claim(folder: Path, n_threats: int, settings: dict[str, str], identity: Any
     """Take a folder for this run, unless that would replace the results of another."""
     import joblib
 
-    from overparam.jobs import Checkpoint
     from overparam.report import file_names
+    from overparam.store import Checkpoint
 
     taken = [name for name in file_names(n_threats) if (folder / name).exists()]
     if taken and not Checkpoint.exists(folder):

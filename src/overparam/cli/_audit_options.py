@@ -83,7 +83,8 @@ class AuditOptions:
     def models(self, threat: "Threat", inner: Any) -> dict[str, "Estimator"]:
         """Return the models, each set to tune itself for the worst case under ``threat``."""
         import overparam as op
-        from overparam.estimators import LeakFreeSplit, TunedRegressor
+        from overparam.estimators import TunedRegressor
+        from overparam.splits import LeakFreeSplit
 
         own = {
             "min-norm": op.MinNormRegressor(),
@@ -96,8 +97,7 @@ class AuditOptions:
         import numpy as np
         from sklearn.model_selection import KFold, TimeSeriesSplit
 
-        from overparam.estimators import LeakFreeSplit
-        from overparam.tables import label_duplicates
+        from overparam.splits import LeakFreeSplit, label_duplicates
 
         units = label_duplicates(X) if groups is None else groups
         kind = "distinct rows" if groups is None else "groups"

@@ -51,8 +51,8 @@ def threat_name(p: float, radius: "Radius", *details: object) -> str:
 
 def check_folder(folder: Path | None, *, resumable: bool) -> None:
     """Refuse, before any work is done, a folder in which the results would replace others."""
-    from overparam.jobs import Checkpoint
     from overparam.plots import FIGURE_FORMATS
+    from overparam.store import Checkpoint
     from overparam.sweeps import _storage
 
     if folder is None:

@@ -11,7 +11,7 @@ from overparam.cli._run_options import RunOptions
 @contextmanager
 def results_folder(run: RunOptions, command: str) -> Iterator[Path | None]:
     """Yield ``run.folder(command)``, and keep a default one from commands that run alongside."""
-    from overparam.jobs import expanded
+    from overparam.store import expanded
 
     folder = run.folder(command)
     if folder is None or run.out is not None:
@@ -39,7 +39,7 @@ def _created(folder: Path) -> bool:
 @contextmanager
 def resumable(folder: Path | None) -> Iterator[None]:
     """Say how to go on if the work inside the block is cut short."""
-    from overparam.jobs import Checkpoint
+    from overparam.store import Checkpoint
 
     try:
         yield

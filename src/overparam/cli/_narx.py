@@ -62,8 +62,8 @@ def _narx(
 def _check_folder(folder: Path | None) -> None:
     """Refuse, before any work is done, a folder in which the results would replace others."""
     from overparam.dynamics._storage import stored_record
-    from overparam.jobs import Checkpoint
     from overparam.plots import FIGURE_FORMATS
+    from overparam.store import Checkpoint
 
     if folder is None:
         return

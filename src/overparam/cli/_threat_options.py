@@ -113,8 +113,9 @@ class ThreatOptions:
         """
         import numpy as np
 
+        from overparam._rounding import column_spread
         from overparam._validation import column_names, unknown_column
-        from overparam.threat import Threat, column_spread
+        from overparam.threat import Threat
 
         names = column_names(X) or ()
         own = {} if self.radii is None else read_radii(self.radii, names)

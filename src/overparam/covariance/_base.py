@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Indices
-from overparam.jobs import require_memory
 
 
 @dataclass(frozen=True, eq=False)

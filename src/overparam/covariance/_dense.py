@@ -3,12 +3,12 @@
 import numpy as np
 
 from overparam._arrays import EPS
+from overparam._memory import require_memory
 from overparam._typing import Array, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.covariance._base import Covariance
 from overparam.covariance._diagonal import Diagonal
 from overparam.covariance._spiked import Spiked
-from overparam.jobs import require_memory
 
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _MIXED_UNITS = 1e6

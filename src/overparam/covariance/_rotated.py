@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dormqr
 
+from overparam._memory import require_memory
 from overparam._typing import Array
 from overparam.covariance._base import Covariance
-from overparam.jobs import require_memory
 
 _PANEL = 64
 

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from overparam._memory import require_memory
 from overparam._typing import Array
 from overparam._validation import check_count
 from overparam.dynamics._records import Record
-from overparam.jobs import require_memory
 
 LagSpec: TypeAlias = int | Sequence[int]
 

@@ -12,6 +12,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Estimator
 from overparam._validation import check_count, check_number
 from overparam.dynamics._arx import arx_step, fit_arx
@@ -30,7 +31,6 @@ from overparam.dynamics._split import read_training
 from overparam.dynamics._steps import Step, as_step
 from overparam.dynamics._system import System
 from overparam.dynamics._worst_case import Effort, assess, mean_squared_error
-from overparam.jobs import require_memory
 from overparam.threat import Threat
 
 

@@ -5,10 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
+from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator
 from overparam.attacks import Core, Predictor, probe_coefficients, push, read_coefficients
 from overparam.features import FeatureMap
-from overparam.threat import Threat, column_spread
+from overparam.threat import Threat
 
 _PROBE_ROWS = 256
 _SMOOTH_STEP = 1e-5

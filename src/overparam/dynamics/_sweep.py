@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from overparam._digest import fingerprint
+from overparam._memory import require_memory
 from overparam._typing import Estimator
 from overparam._validation import check_choice, check_count, check_flag
 from overparam.dynamics._curve import NARXCurve
@@ -21,15 +22,10 @@ from overparam.dynamics._split import Split
 from overparam.dynamics._worst_case import Effort
 from overparam.estimators import MinNormRegressor
 from overparam.features import KINDS, check_gamma
-from overparam.jobs import Checkpoint, Progress, require_memory
+from overparam.jobs import Progress, run_missing
 from overparam.solvers import Size, path_memory
-from overparam.sweeps import (
-    check_sizes,
-    choose_method,
-    default_grid,
-    describe_estimator,
-    run_missing,
-)
+from overparam.store import Checkpoint
+from overparam.sweeps import check_sizes, choose_method, default_grid, describe_estimator
 from overparam.threat import Threat, distinct_labels
 
 _HIGHEST_DEFAULT_THRESHOLD = 1500

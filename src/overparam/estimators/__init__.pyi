@@ -1,11 +1,5 @@
 from ._adversarial import AdversarialRegressor as AdversarialRegressor
 from ._adversarial_cv import AdversarialRegressorCV as AdversarialRegressorCV
-from ._folds import Fold as Fold
-from ._folds import LeakFreeSplit as LeakFreeSplit
-from ._folds import as_splitter as as_splitter
-from ._folds import group_labels as group_labels
-from ._folds import twin_labels as twin_labels
-from ._folds import uses_groups as uses_groups
 from ._min_norm import MinNormRegressor as MinNormRegressor
 from ._min_norm_cv import MinNormRegressorCV as MinNormRegressorCV
 from ._radius_search import error_sums as error_sums

@@ -8,7 +8,6 @@ from overparam._typing import Array, MatrixLike
 from overparam._validation import column_names
 from overparam.estimators._adversarial import CertifiedModel
 from overparam.estimators._default_threat import threat_or_default
-from overparam.estimators._folds import Fold
 from overparam.estimators._radius_search import error_sums, radius_grid, weighted_folds
 from overparam.jobs import run_pieces
 from overparam.solvers.adversarial import (
@@ -18,6 +17,7 @@ from overparam.solvers.adversarial import (
     fit_radii,
     trace_path,
 )
+from overparam.splits import Fold
 from overparam.threat import Threat
 
 

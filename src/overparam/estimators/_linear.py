@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from overparam._memory import require_memory
 from overparam._typing import Array, MatrixLike
 from overparam._validation import as_finite_array, as_sample_weight
-from overparam.jobs import require_memory
 
 SPARSE_FORMATS = ("csr", "csc", "coo")
 

@@ -11,9 +11,9 @@ from sklearn.model_selection import KFold
 
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_count
-from overparam.estimators._folds import Fold, LeakFreeSplit
 from overparam.estimators._seeds import as_generator
 from overparam.solvers.adversarial import TrainingSet, interpolate
+from overparam.splits import Fold, LeakFreeSplit
 from overparam.threat import Threat, lp_norm
 
 

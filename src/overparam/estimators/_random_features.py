@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from overparam._memory import require_memory
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import as_finite_array, as_sample_weight, check_flag, check_number
 from overparam.estimators._seeds import as_generator
 from overparam.features import FeatureMap, draw_features
-from overparam.jobs import require_memory, single_threaded_blas
 from overparam.solvers import Size, Solution, path_memory, solve_min_norm, solve_nested
-from overparam.tables._duplicates import label_duplicates
+from overparam.splits import label_duplicates
 
 _THREADED_ROWS = 2000
 

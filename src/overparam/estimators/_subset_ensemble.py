@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from overparam._memory import require_memory
 from overparam._typing import MatrixLike
 from overparam._validation import check_count, check_flag, check_number
 from overparam.estimators._linear import LinearModel
 from overparam.estimators._seeds import as_generator
-from overparam.jobs import require_memory
 from overparam.solvers import draw_subsets, solve_min_norm, solve_subset_ensemble
 
 

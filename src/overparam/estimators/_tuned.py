@@ -8,7 +8,6 @@ from sklearn.utils.validation import column_or_1d
 
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_choice, column_names
-from overparam.estimators._folds import LeakFreeSplit
 from overparam.estimators._linear import LinearModel
 from overparam.estimators._radius_search import error_sums
 from overparam.solvers import (
@@ -20,6 +19,7 @@ from overparam.solvers import (
     safe_unit,
     threat_for,
 )
+from overparam.splits import LeakFreeSplit
 from overparam.threat import Threat
 
 _MOST_COMPONENTS = 30

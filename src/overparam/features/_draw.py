@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Seed
 from overparam._validation import check_choice, check_count
 from overparam.features._fourier import FourierMap
 from overparam.features._map import FeatureMap
 from overparam.features._rbf import RBFMap
 from overparam.features._relu import ReLUMap
-from overparam.jobs import require_memory
 from overparam.threat import lp_norm
 
 KINDS = ("fourier", "relu", "rbf")

@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 from scipy import optimize
 
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Seed
 from overparam._validation import check_count
 from overparam.frontier._population import population_path
 from overparam.frontier._result import Frontier, tabulate
-from overparam.jobs import single_threaded_blas
 from overparam.sources import GaussianModel, GaussianSource, leading_threat
 from overparam.threat import Threat
 

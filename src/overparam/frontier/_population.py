@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
+from overparam._memory import require_memory
 from overparam._typing import Array
 from overparam.frontier._pivoting import PivotingLasso
-from overparam.jobs import require_memory
 from overparam.solvers import decompose
 from overparam.solvers.adversarial import AdversarialFit, Settings, TrainingSet, fit_radii
 from overparam.sources import GaussianModel

@@ -13,7 +13,7 @@ from overparam._validation import (
     check_count,
     column_names,
 )
-from overparam.estimators import Fold, error_sums, weighted_folds
+from overparam.estimators import error_sums, weighted_folds
 from overparam.frontier._best import best_frontier, exact_risks
 from overparam.frontier._paths import METHODS, fit_path, strength_grid
 from overparam.frontier._population import has_best_frontier
@@ -21,6 +21,7 @@ from overparam.frontier._result import Frontier, join, tabulate
 from overparam.jobs import run_pieces
 from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.sources import GaussianModel
+from overparam.splits import Fold
 from overparam.threat import Threat, check_threat
 
 Names = tuple[str, ...] | None

@@ -7,9 +7,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from overparam.gallery._exhibit import Exhibit
-from overparam.jobs import make_folder, read_json, write_json
 from overparam.plots import FIGURE_FORMATS, save_figure
-from overparam.tables import write_csv
+from overparam.store import make_folder, read_json, write_csv, write_json
 
 # The record lands first, so that no other file is left without the proof that it is ours.
 _SUFFIXES = ("json", "csv", *FIGURE_FORMATS)

@@ -1,4 +1,4 @@
-"""Parallel work, limits on threads and memory, and checkpoints."""
+"""Independent pieces of work: run in parallel, and resumed from a checkpoint."""
 
 import lazy_loader
 

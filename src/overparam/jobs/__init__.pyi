@@ -1,14 +1,5 @@
-from ._checkpoint import Checkpoint as Checkpoint
-from ._checkpoint import describe_change as describe_change
 from ._dask import dask_cluster as dask_cluster
-from ._files import atomic_path as atomic_path
-from ._files import expanded as expanded
-from ._files import make_folder as make_folder
-from ._files import read_json as read_json
-from ._files import write_json as write_json
-from ._memory import require_memory as require_memory
 from ._parallel import Progress as Progress
 from ._parallel import on_cluster as on_cluster
 from ._parallel import run_pieces as run_pieces
-from ._threads import blas_threads as blas_threads
-from ._threads import single_threaded_blas as single_threaded_blas
+from ._resume import run_missing as run_missing

@@ -19,7 +19,7 @@ from distributed import KilledWorker, SchedulerPlugin, as_completed, get_worker
 from distributed.protocol.pickle import dumps, loads
 from distributed.utils import sync
 
-from overparam.jobs._threads import single_threaded_blas
+from overparam._threads import single_threaded_blas
 
 _PART_BYTES = 2**26
 _POLL_SECONDS = 1.0

@@ -19,9 +19,9 @@ import psutil
 from joblib import parallel_config
 from joblib.externals.loky import BrokenProcessPool
 
-from overparam.jobs._memory import available_memory
+from overparam._memory import available_memory
+from overparam._threads import single_threaded_blas
 from overparam.jobs._process import WorkerProcess
-from overparam.jobs._threads import single_threaded_blas
 
 _TRIAL_SECONDS = 0.2
 _WORTH_MOVING_SECONDS = 3.0

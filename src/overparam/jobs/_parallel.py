@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from overparam.jobs._memory import available_memory
-from overparam.jobs._threads import single_threaded_blas
+from overparam._memory import available_memory
+from overparam._threads import single_threaded_blas
 
 Shared = TypeVar("Shared")
 Piece = TypeVar("Piece")

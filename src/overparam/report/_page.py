@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from overparam.auditing import figure
-from overparam.jobs import atomic_path
 from overparam.report._chart import Chart
 from overparam.report._finding import Finding
-from overparam.tables import Description, write_csv
+from overparam.store import atomic_path, write_csv
+from overparam.tables import Description
 
 _PAGE = "report.html"
 

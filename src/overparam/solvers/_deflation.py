@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.jobs import single_threaded_blas
 from overparam.solvers._factors import CholeskyInverse, cholesky_inverse, pivoted_cholesky
 from overparam.solvers._stream import Member, Stream
 

@@ -10,8 +10,9 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from overparam._arrays import EPS
+from overparam._memory import require_memory
+from overparam._threads import blas_threads, single_threaded_blas
 from overparam._typing import Array, Indices
-from overparam.jobs import blas_threads, require_memory, single_threaded_blas
 from overparam.solvers._factors import reciprocal_condition, solve_with_factor
 from overparam.solvers._intercept import reflected
 from overparam.solvers._lapack import cholesky_in_place

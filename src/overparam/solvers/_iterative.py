@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg, lsmr
 
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.jobs import single_threaded_blas
 from overparam.solvers._design import Block
 from overparam.solvers._path import Solution
 

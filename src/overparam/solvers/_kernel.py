@@ -9,7 +9,7 @@ from overparam._typing import Array
 from overparam.solvers._factors import solve_with_factor
 from overparam.solvers._lapack import cholesky_in_place, one_norm
 from overparam.solvers._merged_rows import merge_rows
-from overparam.tables._duplicates import label_duplicates
+from overparam.splits import label_duplicates
 
 _MIN_RCOND = 1e-14
 _BLOCK_ENTRIES = 2**21

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from overparam._arrays import project_off
+from overparam._memory import require_memory
 from overparam._typing import Array, Mask, MatrixLike
 from overparam._validation import as_non_negative
-from overparam.jobs import require_memory
 from overparam.solvers._factors import rank_cutoff
 from overparam.solvers._merged_rows import merge_rows
 from overparam.solvers._rank_one_shifts import RankOneShifts
 from overparam.solvers._spectrum import centred, decompose
-from overparam.tables import label_duplicates
+from overparam.splits import label_duplicates
 from overparam.threat import Threat, check_threat, lp_norm
 
 N_PENALTIES = 50

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from overparam._memory import require_memory
 from overparam._typing import Array
 from overparam._validation import as_finite_array
-from overparam.jobs import require_memory
 from overparam.solvers._design import Block, Design, Problem, Size
 from overparam.solvers._intercept import reflection_centre
 from overparam.solvers._iterative import solve_iteratively
 from overparam.solvers._merged_rows import merge_rows
 from overparam.solvers._path import Solution, solve_path
 from overparam.solvers._stream import dense
-from overparam.tables._duplicates import label_duplicates
+from overparam.splits import label_duplicates
 
 # Centring inside the products costs digits as a column's mean outgrows its deviation. Past this
 # share of the mean square (a mean of four deviations), and wherever a copy is cheap, the mean

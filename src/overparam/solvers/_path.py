@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from overparam._arrays import EPS
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.jobs import single_threaded_blas
 from overparam.solvers._deflation import DeflatedInverse, deflated_inverse
 from overparam.solvers._design import Block, Design, Problem, Size
 from overparam.solvers._factors import (

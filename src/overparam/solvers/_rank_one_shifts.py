@@ -3,8 +3,8 @@
 import numpy as np
 
 from overparam._arrays import slices
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.jobs import single_threaded_blas
 from overparam.solvers._factors import svd
 from overparam.solvers._spectrum import Spectrum
 from overparam.threat import Threat, lp_norm

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from overparam._arrays import EPS
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.jobs import single_threaded_blas
 from overparam.solvers._factors import rank_cutoff, svd
 from overparam.threat import lp_norm
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from overparam._arrays import power_of_two
+from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import check_number
 from overparam.solvers import Size
 from overparam.sources._base import Draw, Fit, Source
 from overparam.sources._rows import Rows, draw_rows
 from overparam.sources._split import SplitTable
-from overparam.threat import Threat, column_spread
+from overparam.threat import Threat
 
 _BYTES_PER_LEAF = 200
 _SINGLE = np.finfo(np.float32)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Seed
 from overparam._validation import as_finite_array, check_count, check_number
 from overparam.covariance import Covariance, pad
-from overparam.jobs import require_memory
 from overparam.sources._seeds import Stream, as_seed, generator
 from overparam.threat import Threat, check_threat
 

@@ -11,10 +11,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from overparam._digest import digest
+from overparam._memory import require_memory
 from overparam._typing import Array, MatrixLike, Seed
 from overparam._validation import check_choice, check_count, check_number
 from overparam.covariance import Covariance, Diagonal, as_covariance
-from overparam.jobs import require_memory
 from overparam.sources._base import Size, Source
 from overparam.sources._gaussian_draw import GaussianDraw, Recipe
 from overparam.sources._gaussian_model import GaussianModel, leading_threat

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
+from overparam._memory import require_memory
 from overparam._typing import Array
 from overparam._validation import check_choice, check_count
 from overparam.covariance import Diagonal, Spiked
-from overparam.jobs import require_memory
 from overparam.solvers import Design, Problem, Size
 from overparam.sources._gaussian_draw import Recipe
 from overparam.sources._gaussian_model import GaussianModel

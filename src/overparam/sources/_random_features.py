@@ -14,7 +14,7 @@ from overparam.sources._base import Draw, Fit, Score, Source
 from overparam.sources._exact_scores import exact_scores
 from overparam.sources._rows import Rows, draw_rows
 from overparam.sources._split import SplitTable
-from overparam.tables._duplicates import label_duplicates
+from overparam.splits import label_duplicates
 from overparam.threat import Threat
 
 _KERNEL_ROWS = 4000

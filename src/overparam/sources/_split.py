@@ -8,7 +8,7 @@ import numpy as np
 from overparam._digest import digest
 from overparam._typing import Indices, MatrixLike
 from overparam._validation import as_regression_data, check_number, column_names
-from overparam.tables._duplicates import label_duplicates
+from overparam.splits import label_duplicates
 
 
 class SplitTable:

@@ -10,9 +10,4 @@ from ._method import describe_estimator as describe_estimator
 from ._predicted import predicted_curve as predicted_curve
 from ._quantiles import summarise as summarise
 from ._rebuild import rebuild as rebuild
-from ._resume import run_missing as run_missing
 from ._sweep import sweep as sweep
-from ._tables import check_version as check_version
-from ._tables import read_saved_table as read_saved_table
-from ._tables import refuse_loss as refuse_loss
-from ._tables import write_tables as write_tables

@@ -5,13 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from overparam._typing import Array, Estimator
-from overparam.attacks import (
-    Interval,
-    NonlinearAttack,
-    Predictor,
-    bracket_features,
-    lipschitz_bounds,
-)
+from overparam.attacks import NonlinearAttack, Predictor, bracket_features, lipschitz_bounds
+from overparam.losses import SQUARED_ERROR, Interval
 from overparam.solvers import Size
 from overparam.sources import FeaturesDraw, Fit, ForestsDraw, Score
 from overparam.threat import Threat
@@ -73,8 +68,8 @@ def _score(
     risk = float(np.mean(residuals**2))
     risks, shifts = [], []
     for interval, y, residual in zip(intervals, Y, residuals, strict=True):
-        risks.append(interval.risks(y))
-        shifts.append(interval.worst_error(y - residual))
+        risks.append(SQUARED_ERROR.risks(interval, y))
+        shifts.append(SQUARED_ERROR.worst_error(interval, y - residual))
     # The clean risk comes from other sums, whose rounding must not turn the order around.
     attained, bound = np.maximum(np.mean(risks, axis=0), risk)
     return Score(risk, attained, bound, float(np.mean(shifts)), extra)

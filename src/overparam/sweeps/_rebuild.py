@@ -7,10 +7,10 @@ import pandas as pd
 from sklearn.base import clone
 
 from overparam._digest import fingerprint
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import check_count
 from overparam.estimators import RandomFeaturesRegressor
-from overparam.jobs import single_threaded_blas
 from overparam.solvers import Size
 from overparam.sources import Fit, Forests, RandomFeatures, Rows
 from overparam.sweeps._curve import Curve

@@ -7,8 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from overparam.jobs import describe_change, expanded, make_folder, read_json
-from overparam.sweeps._tables import check_version, read_saved_table, refuse_loss, write_tables
+from overparam.store import (
+    check_version,
+    describe_change,
+    expanded,
+    make_folder,
+    read_json,
+    read_saved_table,
+    refuse_loss,
+    write_tables,
+)
 
 FORMAT, FORMAT_VERSION = "overparam-curve", 1
 RECORD, TABLE, THEORY = "curve.json", "curve.csv", "theory.csv"

@@ -6,16 +6,18 @@ from typing import Any
 
 import pandas as pd
 
+from overparam._memory import require_memory
+from overparam._threads import single_threaded_blas
 from overparam._typing import Estimator
 from overparam._validation import check_count
-from overparam.jobs import Checkpoint, Progress, on_cluster, require_memory, single_threaded_blas
+from overparam.jobs import Progress, on_cluster, run_missing
 from overparam.solvers import path_memory
 from overparam.sources import GaussianSource, Source
+from overparam.store import Checkpoint
 from overparam.sweeps._curve import Curve
 from overparam.sweeps._grid import Grid, make_grid
 from overparam.sweeps._job import Job, Piece
 from overparam.sweeps._method import choose_method, describe_estimator
-from overparam.sweeps._resume import run_missing
 from overparam.sweeps._scoring import Row
 from overparam.theory import curve_table
 from overparam.threat import Threat, distinct_labels

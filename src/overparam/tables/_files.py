@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from overparam.jobs import require_memory
+from overparam._memory import require_memory
 from overparam.tables._cells import Cells
 from overparam.tables._failures import SMALLER_FILE
 from overparam.tables._format import FileFormat

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from overparam._memory import require_memory
 from overparam._typing import Array
-from overparam.jobs import require_memory
 from overparam.tables._body import Record, sampled_columns
 from overparam.tables._cells import UNNAMED, Cells, Texts, loosely
 from overparam.tables._description import abridge, count

@@ -12,12 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from overparam._arrays import power_of_two
+from overparam._memory import require_memory
 from overparam._typing import Array
 from overparam._validation import check_choice
-from overparam.jobs import require_memory
+from overparam.splits import label_duplicates
 from overparam.tables._cells import Cells, Texts, object_array
 from overparam.tables._description import Description, abridge, count
-from overparam.tables._duplicates import label_duplicates
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat
 from overparam.tables._gaps import MISSING_CHOICES, impute, usable_rows

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from overparam._threads import single_threaded_blas
 from overparam._typing import DataFrame
-from overparam.jobs import single_threaded_blas
 from overparam.sources import GaussianSource, Source
 from overparam.theory._arguments import check_alpha, check_size, check_source
 from overparam.theory._forecast import Forecast, forecast

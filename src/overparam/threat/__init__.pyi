@@ -5,6 +5,5 @@ from ._norms import keep_largest as keep_largest
 from ._norms import lp_norm as lp_norm
 from ._norms import maximiser as maximiser
 from ._projection import project as project
-from ._spread import column_spread as column_spread
 from ._threat import Threat as Threat
 from ._threat import check_threat as check_threat

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from overparam._rounding import column_spread
 from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_finite_array, check_count, check_number, column_names
 from overparam.threat._columns import read_frozen, reordering, row_labels, unfrozen
 from overparam.threat._norms import check_norm, dual_exponent, keep_largest, lp_norm, maximiser
-from overparam.threat._spread import column_spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import linalg
 
 from overparam._arrays import EPS
+from overparam._memory import require_memory
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array, MatrixLike
 from overparam._validation import as_regression_data, as_sample_weight, check_flag, column_names
-from overparam.jobs import require_memory, single_threaded_blas
 from overparam.solvers.adversarial._problem import Candidate, Problem
 from overparam.solvers.adversarial._twins import sorted_row_labels
 from overparam.threat import Threat, lp_norm

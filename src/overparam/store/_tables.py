@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from overparam.jobs import atomic_path, write_json
-from overparam.tables._write import write_csv
+from overparam.store._csv import write_csv
+from overparam.store._files import atomic_path, write_json
 
 
 def write_tables(path: Path, record: dict[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:

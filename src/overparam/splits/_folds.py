@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn import model_selection
 
+from overparam._memory import require_memory
 from overparam._typing import Indices, MatrixLike
 from overparam._validation import as_finite_array, check_count
-from overparam.jobs import require_memory
-from overparam.tables import label_duplicates
+from overparam.splits._equal_rows import label_duplicates
 
 # These treat all rows alike, so they may just as well deal out whole bundles of rows.
 _ORDERLESS = (

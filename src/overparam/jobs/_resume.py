@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from overparam.jobs import Checkpoint, Progress, run_pieces
+from overparam.jobs._parallel import Progress, run_pieces
+from overparam.store import Checkpoint
 
 Job = TypeVar("Job")
 Piece = TypeVar("Piece")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from overparam.jobs._files import make_folder, partial_path, read_json, write_json
+from overparam.store._files import make_folder, partial_path, read_json, write_json
 
 FORMAT_VERSION = 1
 _SUBFOLDER = "overparam-checkpoint"

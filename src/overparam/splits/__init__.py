@@ -1,0 +1,5 @@
+"""Training and test rows that share no twin, group or moment in time."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,12 @@
+from ._checkpoint import Checkpoint as Checkpoint
+from ._checkpoint import describe_change as describe_change
+from ._csv import write_csv as write_csv
+from ._files import atomic_path as atomic_path
+from ._files import expanded as expanded
+from ._files import make_folder as make_folder
+from ._files import read_json as read_json
+from ._files import write_json as write_json
+from ._tables import check_version as check_version
+from ._tables import read_saved_table as read_saved_table
+from ._tables import refuse_loss as refuse_loss
+from ._tables import write_tables as write_tables
