@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from overparam._typing import Array
+from overparam._typing import Array, Indices
 from overparam._validation import unknown_column
 from overparam.tables._description import abridge
 from overparam.tables._numbers import are_decorated_numbers, is_missing
@@ -51,6 +51,12 @@ class Cells:
     extras: dict[str, list[int]] = field(default_factory=dict)  # the columns of each variable
     transposed: bool = False
     separator: str | None = None  # kept only for a text file with decimal commas
+    blank_rows: list[int] = field(default_factory=list)  # their numbers, from the first data on
+    # What the file's format says about its columns:
+    annotations: dict[int, str] = field(default_factory=dict)  # why each is no feature
+    id_columns: tuple[int, ...] = ()  # together they name a sample
+    target: int | None = None
+    implicit_zeros: bool = False  # a feature that the file never mentions is zero
 
     @cached_property
     def names(self) -> list[str]:
@@ -110,12 +116,26 @@ class Cells:
         """Return the table with only these columns."""
         if not columns:
             raise ValueError("There is no column of values; check the file and --separator.")
+        new = {old: position for position, old in enumerate(columns)}
         return replace(
             self,
             values=self.numbers(columns),
-            texts={new: self.texts[old] for new, old in enumerate(columns) if old in self.texts},
+            texts={new[old]: texts for old, texts in self.texts.items() if old in new},
             header=None if self.header is None else [self.header[column] for column in columns],
             extras={},
+            annotations={new[old]: why for old, why in self.annotations.items() if old in new},
+            id_columns=tuple(new[old] for old in self.id_columns if old in new),
+            target=None if self.target is None else new.get(self.target),
+        )
+
+    def take(self, rows: Indices) -> "Cells":
+        """Return the table with only these rows, in this order."""
+        return replace(
+            self,
+            values=self.values[rows],
+            texts={column: texts[rows] for column, texts in self.texts.items()},
+            rows=self.rows[rows],
+            index=None if self.index is None else self.index[rows],
         )
 
     def without_unnamed_index(self) -> "Cells":
@@ -143,6 +163,7 @@ class Cells:
     def with_extras(self, parts: Sequence[tuple[str | None, "Cells"]]) -> "Cells":
         """Return the table with the columns of other variables, or of an unnamed second file."""
         header, texts, extras = list(self.names), dict(self.texts), dict(self.extras)
+        annotations = dict(self.annotations)
         for name, part in parts:
             start = len(header)
             if name is None:
@@ -151,12 +172,14 @@ class Cells:
                 header += [f"{name}.{n}" for n in part.names] if len(part.names) > 1 else [name]
                 extras[name] = list(range(start, len(header)))
             texts |= {start + column: cells for column, cells in part.texts.items()}
+            annotations |= {start + column: why for column, why in part.annotations.items()}
         return replace(
             self,
             values=np.hstack([self.values, *(part.values for _, part in parts)]),
             texts=texts,
             header=header,
             extras=extras,
+            annotations=annotations,
             n_own=len(self.own_columns()),
         )
 

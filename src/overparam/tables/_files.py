@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
 from overparam._memory import require_memory
@@ -37,6 +38,14 @@ def read_cells(
         return read_variables(path, file_format, asked)
     cells = (read_workbook if suffix in WORKBOOKS else read_text)(path, file_format, labels)
     return transpose(cells) if file_format.transpose else cells
+
+
+def read_rows(path: str | PathLike[str]) -> list[tuple[str, ...]]:
+    """Return every row of a small file as text, with a header as a row like any other."""
+    path = Path(path)
+    with naming_the_file(path):
+        cells = read_cells(path, FileFormat(header_row=0), asked=())
+    return list(zip(*map(cells.labels, range(len(cells.names))), strict=True))
 
 
 @contextmanager

@@ -40,6 +40,7 @@ class Grid:
         self.texts: dict[int, Texts] = {}
         self.length = 0
         self.comments: list[int] = []
+        self.blank_rows: list[int] = []
         self.has_index = layout.header is not None and bool(UNNAMED.fullmatch(layout.header[0]))
         # As labels, 1.1 and 1.10 differ, and so do long numbers that round to the same float.
         self.verbatim = {0} if self.has_index else set()
@@ -55,6 +56,7 @@ class Grid:
     def _add_row(self, number: int, cells: Sequence[str | float]) -> None:
         width = self.layout.width
         if all(isinstance(cell, str) and not cell.strip() for cell in cells):
+            self.blank_rows.append(number)
             return
         if len(cells) < self.layout.least_width or any(str(c).strip() for c in cells[width:]):
             if not str(cells[0]).startswith(("#", "%")):
@@ -109,6 +111,7 @@ class Grid:
         cells = Cells(self.values[:n], texts, self.layout.header, self.rows[:n], notes=notes)
         if n == 0:
             raise ValueError("There are no rows of data; check the file.")
+        cells.blank_rows = sorted(self.blank_rows)
         if file_format.last_row is None and not file_format.transpose:
             _refuse_summary_row(cells)
         header = cells.header or [""] * self.layout.width

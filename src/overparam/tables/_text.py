@@ -121,5 +121,6 @@ def _add_irregular(grid: Grid, block: Block, parser: BlockParser) -> None:
     filled = np.array([bool(line.strip(blank)) for line in lines])
     if filled.any() and (parsed := parser(b"".join(compress(lines, filled)), int(filled.sum()))):
         grid.add_block(block.numbers.start + np.flatnonzero(filled), *parsed)
+        grid.blank_rows += (block.numbers.start + np.flatnonzero(~filled)).tolist()
     else:
         grid.add_rows(_records(block.lines(), block.numbers.start, parser.separator))
