@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import LassoLars, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 
 import overparam as op
-from overparam.estimators._tuned import _FAMILIES, TunedRegressor
+from overparam.estimators import TunedRegressor
 from overparam.solvers._lasso_path import lasso_path
 from overparam.solvers._pls_path import pls_path
 
@@ -53,14 +53,14 @@ def test_pls_beyond_the_rank_is_the_minimum_norm_fit():
 )
 def test_tuning_equals_a_grid_search_on_worst_case_error(n, m, family, peer, parameter):
     X, y = centred_problem(1, n, m)
-    grid, threat = _FAMILIES[family].grid(X, y), op.Threat(radius=0.05)
+    tuned = TunedRegressor(family, op.Threat(radius=0.05), KFold(2)).fit(X + 5, y + 3)
+    grid = tuned.settings_
     grid = grid[:12].astype(int) if family == "pls" else grid[grid > 0]
 
     def score(model, X, y):
         return -np.mean((abs(y - model.predict(X)) + 0.05 * abs(model.coef_).sum()) ** 2)
 
     search = GridSearchCV(peer, {parameter: grid}, scoring=score, cv=2).fit(X + 5, y + 3)
-    tuned = TunedRegressor(family, threat, cv=2).fit(X + 5, y + 3)
     assert tuned.setting_ == pytest.approx(search.best_params_[parameter])
     assert_allclose(tuned.predict(X), search.predict(X), atol=1e-8)
 

@@ -1,22 +1,36 @@
-"""Adversarial training as a scikit-learn estimator."""
+"""Adversarial training as scikit-learn estimators."""
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_choice, check_number, column_names
 from overparam.estimators._linear import LinearModel
+from overparam.estimators._paths import (
+    ModelPath,
+    adversarial_family,
+    cross_validate_paths,
+    per_target,
+    radius_grid,
+    threat_or_default,
+    weighted_folds,
+)
 from overparam.solvers.adversarial import (
     AdversarialFit,
     Settings,
     TrainingSet,
+    check_radii,
     fit_radii,
     noise_radius,
 )
 from overparam.threat import Threat
+
+_TIE = 1e-6
+"""Risks this close differ by the solver's tolerance, as those below the interpolation radius do."""
 
 
 class CertifiedModel(LinearModel):
@@ -27,7 +41,6 @@ class CertifiedModel(LinearModel):
         self.intercept_ = (
             np.array([fit.intercept for fit in fits]) if y.ndim == 2 else fits[0].intercept
         )
-        self.radius_ = fits[0].radius
         self.duality_gap_ = max(fit.duality_gap for fit in fits)
         # A closed-form answer counts as one step, as scikit-learn expects.
         self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
@@ -116,5 +129,94 @@ class AdversarialRegressor(CertifiedModel):
             fits += fit_radii(data, [radius], self.tol, self.max_iter, starts.get(index))
         # The solver's state holds training residuals, so it stays only if it will be used.
         self._fits = fits if self.warm_start else []
+        self.radius_ = fits[0].radius
+        self._store(fits, y)
+        return self
+
+
+class AdversarialRegressorCV(CertifiedModel):
+    """`AdversarialRegressor` at the radius with the least cross-validated worst-case error.
+
+    The best radius to train at is often far above the one to be withstood, because it must also
+    keep the model from fitting noise.
+
+    Parameters
+    ----------
+    threat : Threat, optional
+        Training uses its ``p`` and ``scale``; selection uses all of it. The default lets every
+        feature move by 1% of its standard deviation.
+    radii : int or array, default=30
+        The training radii to try, or their number. A number spaces them geometrically from
+        `zero_radius` down to a thousandth of it, or further if the threat is smaller than that,
+        but not below `interpolation_radius`, where the fit stops changing.
+    cv : int, "loo", splitter or iterable of splits, default=5
+        A number gives shuffled folds. No test row has a duplicate, or a member of its group,
+        among the training rows, unless the splits are listed: those are used as given.
+    fit_intercept, tol, max_iter
+        As in `AdversarialRegressor`.
+    n_jobs : int, optional
+        The number of folds to fit at once.
+    random_state : int, Generator, RandomState or None, default=0
+        Seeds the shuffling when ``cv`` is a number.
+
+    Attributes
+    ----------
+    radius_ : float or ndarray of shape (n_targets,)
+        The chosen radius. Each target gets its own, from its own grid.
+    radii_ : ndarray of shape ([n_targets,] n_radii)
+    cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_radii)
+        Held-out mean squared error at each radius, clean and in the exact worst case. The least
+        of them is optimistic as an estimate; audit on other rows.
+    coef_, intercept_, duality_gap_, n_iter_, n_features_in_, feature_names_in_
+        Of the final fit on all rows, as in `AdversarialRegressor`.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        radii: int | MatrixLike = 30,
+        cv: Any = 5,
+        fit_intercept: bool = True,
+        tol: float = 1e-8,
+        max_iter: int = 300,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.threat = threat
+        self.radii = radii
+        self.cv = cv
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        sample_weight: MatrixLike | None = None,
+        groups: MatrixLike | None = None,
+    ) -> Self:
+        """Choose the radius, then fit on all rows. Rows of one group are held out together."""
+        names = column_names(X)
+        X, y, weights = self._dense_data(X, y, sample_weight)
+        threat = threat_or_default(self.threat, X, weights, names)
+        settings = Settings(threat.p, threat.scale, self.fit_intercept)
+        radii = check_radii(self.radii)
+        folds = weighted_folds(self.cv, X, y, weights, groups, self.random_state)
+        family = partial(adversarial_family, tol=self.tol, max_iter=self.max_iter)
+        searches, fits = [], []
+        for target in y.reshape(len(y), -1).T:
+            data = TrainingSet(X, target, weights, settings)
+            grid = radius_grid(data, threat, radii) if isinstance(radii, int) else radii
+            (found,) = cross_validate_paths(
+                data, [ModelPath(family, grid)], threat, folds, self.n_jobs
+            )
+            searches.append((grid, *found.risks))
+            fits += fit_radii(data, [grid[found.best(_TIE)].max()], self.tol, self.max_iter)
+        by_attribute = map(per_target, zip(*searches, strict=True))
+        self.radii_, self.cv_risk_, self.cv_adversarial_risk_ = by_attribute
+        self.radius_ = per_target([fit.radius for fit in fits])
         self._store(fits, y)
         return self

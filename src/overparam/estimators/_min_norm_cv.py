@@ -4,8 +4,8 @@ from typing import Self
 
 from overparam._typing import MatrixLike
 from overparam._validation import column_names
-from overparam.estimators._default_threat import threat_or_default
 from overparam.estimators._linear import LinearModel
+from overparam.estimators._paths import threat_or_default
 from overparam.solvers import LeftOutFits, require_room
 from overparam.threat import Threat
 

@@ -1,106 +1,146 @@
 """The classical linear models, tuned along their whole path for worst-case error."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import column_or_1d
 
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_choice, column_names
 from overparam.estimators._linear import LinearModel
-from overparam.estimators._radius_search import error_sums
-from overparam.solvers import (
-    N_PENALTIES,
-    centred,
-    decompose,
-    lasso_path,
-    pls_path,
-    safe_unit,
-    threat_for,
+from overparam.estimators._paths import (
+    Family,
+    ModelPath,
+    cross_validate_paths,
+    lasso_family,
+    per_target,
+    pls_family,
+    ridge_family,
+    threat_or_default,
+    weighted_folds,
 )
-from overparam.splits import LeakFreeSplit
+from overparam.solvers import N_PENALTIES, solve_min_norm
+from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.threat import Threat
 
 _MOST_COMPONENTS = 30
+_LASSO_DECADES = 6
+"""Spectra may hide the signal in directions a million times weaker than the strongest."""
+_LASSO_STEPS_PER_DECADE = 10
+_TIE = 1e-9
+"""Risks this close differ by rounding, which must not choose among settings."""
 
 
-class _Family(NamedTuple):
-    """The settings to try, simplest model first, and the coefficients at any of them."""
-
-    grid: Callable[[Array, Array], Array]
-    path: Callable[[Array, Array, Array], Array]
+def _ridge_grid(data: TrainingSet) -> Array:
+    return data.spectrum.penalties(N_PENALTIES)[::-1] * data.ridge_unit
 
 
-def _ridge_path(X: Array, y: Array, alphas: Array) -> Array:
-    return decompose(X, is_centred=True).ridge_path(y, alphas)
+def _lasso_grid(data: TrainingSet) -> Array:
+    # A column in small units enters as much later as its unit is smaller.
+    decades = _LASSO_DECADES + int(-math.log10(data.size_ratio))
+    return data.zero_penalty * np.logspace(0, -decades, _LASSO_STEPS_PER_DECADE * decades + 1)
 
 
-def _lasso_grid(X: Array, y: Array) -> Array:
-    # Spectra may hide the signal in directions a million times weaker than the strongest.
-    grid: Array = np.abs(y @ X).max() / len(X) * np.logspace(0, -6, 61)
-    return grid
+def _pls_grid(data: TrainingSet) -> Array:
+    return np.arange(1.0, min(*data.X.shape, _MOST_COMPONENTS) + 1)
 
 
-_FAMILIES = {
-    "mean": _Family(lambda X, y: np.zeros(1), lambda X, y, _: np.zeros((1, X.shape[1]))),
-    "ridge": _Family(lambda X, y: decompose(X, True).penalties(N_PENALTIES)[::-1], _ridge_path),
-    "lasso": _Family(_lasso_grid, lasso_path),
-    "pls": _Family(lambda X, y: np.arange(1.0, min(*X.shape, _MOST_COMPONENTS) + 1), pls_path),
+_TUNED: dict[str, tuple[Family, Callable[[TrainingSet], Array]]] = {
+    "ridge": (ridge_family, _ridge_grid),
+    "lasso": (lasso_family, _lasso_grid),
+    "pls": (pls_family, _pls_grid),
 }
+_FAMILIES = ["mean", "min-norm", *_TUNED]
 
 
 class TunedRegressor(LinearModel):
-    """Ridge, the lasso or PLS at the setting of least cross-validated adversarial risk.
+    """Ridge, the lasso or PLS at the setting of least cross-validated worst-case error.
 
     Parameters
     ----------
-    family : {"ridge", "lasso", "pls", "mean"}
-    threat : Threat
-    cv : int, splitter or iterable of splits, default=5
+    family : {"ridge", "lasso", "pls", "min-norm", "mean"}
+        The last two have nothing to tune, and are not cross-validated.
+    threat : Threat, optional
+        In the units of ``X``. The default lets every feature move by 1% of its standard deviation.
+    cv : int, "loo", splitter or iterable of splits, default=5
+        As in `AdversarialRegressorCV`.
+    scale : array of shape (n_features,), optional
+        Each feature's unit: the model is fitted to ``X / scale``. A 0 marks a constant column,
+        which gets the coefficient 0.
+    random_state : int, Generator, RandomState or None, default=0
+        Seeds the shuffling when ``cv`` is a number.
 
     Attributes
     ----------
     coef_, intercept_
-        Of the fit to all rows of one target.
-    setting_ : float
-        ``alpha`` as in scikit-learn's `Ridge` or `Lasso`, or the number of components.
+        Of the fit to all rows, in the units of ``X``.
+    setting_ : float or ndarray of shape (n_targets,)
+        ``alpha`` as in scikit-learn's `Ridge` or `Lasso` on ``X / scale``, or the number of
+        components; 0 if there is nothing to tune. Each target gets its own.
+    settings_, cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_settings)
+        The settings tried, simplest model first, and their held-out mean squared errors, clean
+        and in the exact worst case. A lone setting is not scored, and has NaN.
     """
 
-    def __init__(self, family: str, threat: Threat, cv: Any = 5) -> None:
+    def __init__(
+        self,
+        family: str = "ridge",
+        threat: Threat | None = None,
+        cv: Any = 5,
+        scale: MatrixLike | None = None,
+        random_state: Any = 0,
+    ) -> None:
         self.family = family
         self.threat = threat
         self.cv = cv
+        self.scale = scale
+        self.random_state = random_state
 
     def fit(self, X: MatrixLike, y: MatrixLike, groups: MatrixLike | None = None) -> Self:
         """Choose the setting, then fit on all rows. Rows of one group are held out together."""
-        family = _FAMILIES[check_choice(self.family, "family", list(_FAMILIES))]
+        check_choice(self.family, "family", _FAMILIES)
         names = column_names(X)
         X, y, _ = self._dense_data(X, y)
-        y = column_or_1d(y)
-        threat = threat_for(self.threat, X, names)
-        y_unit = safe_unit(y)
-        y = y / y_unit
-        (features, x_mean), (targets, y_mean) = _centred(X), _centred(y)
-        grid = family.grid(features, targets)
-        losses = np.zeros(len(grid))
-        for train, test in LeakFreeSplit(self.cv).split(X, y, groups) if len(grid) > 1 else ():
-            (X_train, x_centre), (y_train, y_centre) = _centred(X[train]), _centred(y[train])
-            coefs = family.path(X_train, y_train, grid)
-            held_out = X[test] - x_centre, y[test] - y_centre, np.ones(len(test))
-            losses += error_sums(coefs, np.zeros(len(grid)), *held_out, threat)[1]
-        # Rounding must not choose among settings that give the same fit.
-        setting = grid[losses <= losses.min() * (1 + 1e-9)][:1]
-        self.coef_ = family.path(features, targets, setting)[0] * y_unit
-        self.intercept_ = float(y_mean * y_unit - x_mean @ self.coef_)
-        self.setting_ = float(setting[0]) * (y_unit if self.family == "lasso" else 1.0)
+        threat = threat_or_default(self.threat, X, None, names)
+        scale = Threat(scale=self.scale).for_features(X.shape[1], names).scale
+        if scale is not None and not scale.all():
+            X, scale = X * (scale > 0), np.where(scale > 0, scale, 1.0)
+        targets = y.reshape(len(y), -1)
+        if self.family in _TUNED:
+            coefs, intercepts = self._tune(X, targets, scale, threat, groups)
+        else:
+            coefs, intercepts = self._fit_untuned(X, targets, scale)
+        self.coef_ = coefs if y.ndim == 2 else coefs[0]
+        self.intercept_ = intercepts if y.ndim == 2 else float(intercepts[0])
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False
-        return tags
+    def _tune(
+        self, X: Array, Y: Array, scale: Array | None, threat: Threat, groups: MatrixLike | None
+    ) -> tuple[Array, Array]:
+        family, grid_for = _TUNED[self.family]
+        folds, searches, models = None, [], []
+        for y in Y.T:
+            data = TrainingSet(X, y, None, Settings(2.0, scale, fit_intercept=True))
+            grid = grid_for(data)
+            risks, best = np.full((2, 1), np.nan), 0
+            if len(grid) > 1:
+                folds = folds or weighted_folds(self.cv, X, Y, None, groups, self.random_state)
+                (found,) = cross_validate_paths(data, [ModelPath(family, grid)], threat, folds)
+                risks, best = found.risks, found.best(_TIE)[0]
+            searches.append((float(grid[best]), grid, *risks))
+            models.append(family(data, grid[best : best + 1]))
+        self._store_searches(searches)
+        coefs, intercepts = map(np.concatenate, zip(*models, strict=True))
+        return coefs, intercepts
 
+    def _fit_untuned(self, X: Array, Y: Array, scale: Array | None) -> tuple[Array, Array]:
+        self._store_searches([(0.0, np.zeros(1), *np.full((2, 1), np.nan))] * Y.shape[1])
+        if self.family == "mean":
+            return np.zeros((Y.shape[1], X.shape[1])), Y[0] + (Y - Y[0]).mean(axis=0)
+        fit = solve_min_norm(X if scale is None else X / scale, Y)
+        return fit.coef / (1.0 if scale is None else scale), np.asarray(fit.intercept)
 
-def _centred(values: Array) -> tuple[Array, Array]:
-    return centred(values, np.full(len(values), 1 / len(values)))
+    def _store_searches(self, searches: list[tuple[Any, ...]]) -> None:
+        found = map(per_target, zip(*searches, strict=True))
+        self.setting_, self.settings_, self.cv_risk_, self.cv_adversarial_risk_ = found

@@ -13,18 +13,28 @@ from overparam._validation import (
     check_count,
     column_names,
 )
-from overparam.estimators import error_sums, weighted_folds
+from overparam.estimators import (
+    ModelPath,
+    adversarial_family,
+    cross_validate_paths,
+    lasso_family,
+    least_share,
+    path_risks,
+    radius_grid,
+    ridge_family,
+    weighted_folds,
+)
 from overparam.frontier._best import best_frontier, exact_risks
-from overparam.frontier._paths import METHODS, fit_path, strength_grid
 from overparam.frontier._population import has_best_frontier
 from overparam.frontier._result import Frontier, join, tabulate
-from overparam.jobs import run_pieces
 from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.sources import GaussianModel
-from overparam.splits import Fold
 from overparam.threat import Threat, check_threat
 
 Names = tuple[str, ...] | None
+
+_FAMILIES = {"adversarial": adversarial_family, "ridge": ridge_family, "lasso": lasso_family}
+METHODS = tuple(_FAMILIES)
 
 
 def trace_frontier(
@@ -80,7 +90,6 @@ def trace_frontier(
     methods = list(dict.fromkeys(check_choice(method, "methods", METHODS) for method in listed))
     n_points = check_count(n_points, "n_points", low=2)
     weights = as_sample_weight(sample_weight, len(y))
-    weights = np.ones(len(y)) if weights is None else weights
     data = TrainingSet(X, y, weights, Settings(threat.p, threat.scale, fit_intercept))
 
     ideal = []
@@ -92,22 +101,34 @@ def trace_frontier(
             ideal.append(best_frontier(test, threat, n_points=n_points))
     else:
         X_test, y_test = _test_rows(test, X, names)
-    grids = {method: strength_grid(method, data, threat, n_points) for method in methods}
-    paths = [fit_path(method, data, strengths) for method, strengths in grids.items()]
+    paths = [
+        ModelPath(_FAMILIES[name], _strengths(name, data, threat, n_points)) for name in methods
+    ]
+    models = [family(data, strengths) for family, strengths in paths]
     if test is None:
-        shared = X, y, weights, data.settings, grids, threat
-        sums = np.sum([*run_pieces(_held_out_errors, shared, folds, n_jobs=n_jobs)], axis=0)
-        risks = list(sums / sum(weights[fold.test].sum() for fold in folds))
+        risks = [found.risks for found in cross_validate_paths(data, paths, threat, folds, n_jobs)]
     elif isinstance(test, GaussianModel):
-        risks = [exact_risks(test, *path, threat) for path in paths]
+        risks = [exact_risks(test, *each, threat) for each in models]
     else:
-        shares = np.full(len(y_test), 1 / len(y_test))
-        risks = [error_sums(*path, X_test, y_test, shares, threat) for path in paths]
+        risks = [path_risks(each, X_test, y_test, threat) for each in models]
     parts = [
-        Frontier(tabulate(method, grids[method], scores, coefs, threat), coefs, intercepts, threat)
-        for method, scores, (coefs, intercepts) in zip(methods, risks, paths, strict=True)
+        Frontier(tabulate(name, path.grid, scores, coefs, threat), coefs, intercepts, threat)
+        for name, path, scores, (coefs, intercepts) in zip(
+            methods, paths, risks, models, strict=True
+        )
     ]
     return join(parts + ideal)
+
+
+def _strengths(method: str, data: TrainingSet, threat: Threat, count: int) -> Array:
+    """Return falling strengths, from a fit of nearly zero to a nearly unpenalised one."""
+    if method == "adversarial" or not data.zero_radius:
+        return radius_grid(data, threat, count)
+    if method == "ridge":
+        spectrum = data.spectrum
+        relative = np.geomspace(1e3, spectrum.values.min() ** 2 / 100, count)
+        return relative * spectrum.unit**2 * data.ridge_unit
+    return data.zero_penalty * np.geomspace(1, least_share(data, threat) / 10, count)
 
 
 def _one_target(X: MatrixLike, y: MatrixLike, suffix: str = "") -> tuple[Array, Array]:
@@ -130,13 +151,3 @@ def _check_columns(n_test: int, test_names: Names, X: Array, names: Names) -> No
         raise ValueError(f"test has {n_test} features but X has {X.shape[1]}; use the same ones.")
     if names is not None and test_names not in (None, names):
         raise ValueError("test and X name their columns differently; put them in one order.")
-
-
-def _held_out_errors(shared: tuple[Any, ...], fold: Fold) -> list[Array]:
-    X, y, weights, settings, grids, threat = shared
-    train, test = fold
-    data = TrainingSet(X[train], y[train], weights[train], settings)
-    return [
-        error_sums(*fit_path(method, data, strengths), X[test], y[test], weights[test], threat)
-        for method, strengths in grids.items()
-    ]

@@ -3,6 +3,7 @@
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -12,6 +13,7 @@ from overparam._memory import require_memory
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, MatrixLike
 from overparam._validation import as_regression_data, as_sample_weight, check_flag, column_names
+from overparam.solvers._spectrum import Spectrum, decompose
 from overparam.solvers.adversarial._problem import Candidate, Problem
 from overparam.solvers.adversarial._twins import sorted_row_labels
 from overparam.threat import Threat, lp_norm
@@ -107,6 +109,33 @@ class TrainingSet:
         """The least radius at which every attacked coefficient is zero."""
         return self.problem.zero_radius * self.radius_unit
 
+    @property
+    def ridge_unit(self) -> float:
+        """The ``alpha`` of scikit-learn's Ridge is the problem's penalty times this."""
+        total_weight = len(self.y) if self.weights is None else float(self.weights.sum())
+        return total_weight * self.radius_unit**2
+
+    @property
+    def lasso_unit(self) -> float:
+        """The ``alpha`` of scikit-learn's Lasso is the problem's penalty times this."""
+        return self.error_unit * self.radius_unit
+
+    @property
+    def zero_penalty(self) -> float:
+        """The least ``alpha`` at which the lasso sets every attacked coefficient to zero."""
+        return float(lp_norm(self.problem.zero_fit.correlation, math.inf)) * self.lasso_unit
+
+    @property
+    def size_ratio(self) -> float:
+        """The length of the shortest attacked column that is not zero, over that of the longest."""
+        sizes = lp_norm(self.problem.X.T, 2)
+        return float(sizes[sizes > 0].min() / sizes.max()) if sizes.any() else 1.0
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The singular values and vectors of the problem's columns."""
+        return decompose(self.problem.X, is_centred=self.settings.fit_intercept)
+
     def blas_threads(self) -> AbstractContextManager[None]:
         """Keep BLAS on one thread unless the matrices are large enough to gain from more."""
         return single_threaded_blas(when=min(self.X.shape) < 2000)
@@ -117,17 +146,24 @@ class TrainingSet:
 
     def restore(self, attacked: Array, free_coef: Array) -> tuple[Array, float]:
         """Turn the problem's coefficients into the user's, and the intercept."""
-        attacked = attacked * (self._y_size / self._x_size) / self._column_unit
-        free_coef = free_coef * self._y_size
-        coef = np.zeros(len(self._frozen))
-        coef[~self._frozen] = attacked
+        coefs, intercepts = self.restore_path(attacked[None], free_coef[None])
+        return coefs[0], float(intercepts[0])
+
+    def restore_path(self, attacked: Array, free_coefs: Array | None = None) -> tuple[Array, Array]:
+        """Do `restore` for each row. Least-squares fits have no ``free_coefs``."""
+        if free_coefs is None:
+            free_coefs = np.zeros((len(attacked), self.problem.free.shape[1]))
+        coefs = attacked = attacked * (self._y_size / self._x_size) / self._column_unit
+        free_coefs = free_coefs * self._y_size
         if self._frozen.any():
-            along_basis = free_coef[int(self.settings.fit_intercept) :]
-            explained = self._y_explained - self._x_explained @ attacked
-            coef[self._frozen] = self._to_frozen @ (along_basis + explained)
+            coefs = np.zeros((len(attacked), len(self._frozen)))
+            coefs[:, ~self._frozen] = attacked
+            along_basis = free_coefs[:, int(self.settings.fit_intercept) :]
+            explained = self._y_explained - attacked @ self._x_explained.T
+            coefs[:, self._frozen] = (along_basis + explained) @ self._to_frozen.T
         if not self.settings.fit_intercept:
-            return coef, 0.0
-        return coef, float(self._y_mean + free_coef[0] * self._y_unit - self._x_mean @ coef)
+            return coefs, np.zeros(len(coefs))
+        return coefs, self._y_mean + free_coefs[:, 0] * self._y_unit - coefs @ self._x_mean
 
 
 def _distinct_rows(X: Array, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:

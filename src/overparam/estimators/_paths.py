@@ -1,0 +1,218 @@
+"""Paths of linear models, and their cross-validation by clean and worst-case risk.
+
+A *family* fits one model for each of several *settings*, such as penalties. Settings are listed
+from the simplest model to the most flexible, and are in the units of ``X / scale``.
+"""
+
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import KFold
+
+from overparam._rounding import column_spread
+from overparam._typing import Array, MatrixLike
+from overparam._validation import check_count
+from overparam.estimators._seeds import as_generator
+from overparam.jobs import run_pieces
+from overparam.losses import SQUARED_ERROR
+from overparam.solvers import lasso_path, pls_path
+from overparam.solvers.adversarial import TrainingSet, interpolate, trace_path
+from overparam.splits import Fold, LeakFreeSplit
+from overparam.threat import Threat, check_threat, lp_norm
+
+Models = tuple[Array, Array]
+"""Coefficients of shape (n_settings, n_features), and intercepts."""
+Family = Callable[[TrainingSet, Array], Models]
+
+
+def adversarial_family(
+    data: TrainingSet, radii: Array, tol: float = 1e-7, max_iter: int = 300
+) -> Models:
+    """Train adversarially at each radius."""
+    path = trace_path(data, radii, tol, max_iter)
+    return path.coefs, path.intercepts
+
+
+def ridge_family(data: TrainingSet, alphas: Array) -> Models:
+    """Fit scikit-learn's `Ridge` at each penalty."""
+    if not data.zero_radius:
+        return _zero_models(data, len(alphas))
+    return data.restore_path(data.spectrum.ridge_path(data.problem.y, alphas / data.ridge_unit))
+
+
+def lasso_family(data: TrainingSet, alphas: Array) -> Models:
+    """Fit scikit-learn's `Lasso` at each of the falling penalties."""
+    if not data.zero_radius:
+        return _zero_models(data, len(alphas))
+    X, y = data.problem.X, data.problem.y
+    return data.restore_path(lasso_path(X, y, alphas / data.lasso_unit / len(X)))
+
+
+def pls_family(data: TrainingSet, counts: Array) -> Models:
+    """Fit partial least squares with each number of components."""
+    if not data.zero_radius:
+        return _zero_models(data, len(counts))
+    return data.restore_path(pls_path(data.problem.X, data.problem.y, counts))
+
+
+def _zero_models(data: TrainingSet, count: int) -> Models:
+    return data.restore_path(np.zeros((count, data.problem.X.shape[1])))
+
+
+def radius_grid(data: TrainingSet, threat: Threat, count: int) -> Array:
+    """Return falling radii that span the distinct fits."""
+    top, problem = data.zero_radius, data.problem
+    if not top:
+        # Every radius gives the same fit.
+        return np.geomspace(1.0, 1e-3, count)
+    end = top * least_share(data, threat)
+    if problem.X.shape[1] + problem.free.shape[1] >= len(problem.X):
+        with warnings.catch_warnings():
+            # This fit only places the grid; those on the grid have their own certificates.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            exact = interpolate(data)
+        if exact is not None:
+            end = max(end, min(exact.radius, top / 2))
+    return np.geomspace(top, end, count)
+
+
+def least_share(data: TrainingSet, threat: Threat) -> float:
+    """Return how far below the zero radius a search must go, as a share of it."""
+    # Columns in small units enter the fit at radii as far below the others' as their units are.
+    sizes = lp_norm(data.problem.X.T, 2)
+    floor = max(1e-6 * sizes[sizes > 0].min() / sizes.max(), 1e-12)
+    return float(np.clip(threat.radius / 2 / data.zero_radius, floor, 1e-3))
+
+
+class ModelPath(NamedTuple):
+    """A family, and the settings at which to fit it."""
+
+    family: Family
+    grid: Array
+
+
+@dataclass(frozen=True, eq=False)
+class PathRisks:
+    """Held-out risks at each setting.
+
+    ``relative`` has the clean risks in its first row and the worst-case ones in its second. They
+    are those of errors divided by ``unit``, so that they neither overflow nor vanish.
+    """
+
+    relative: Array
+    unit: float
+
+    @property
+    def risks(self) -> Array:
+        """The same two rows in the target's units."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.relative * SQUARED_ERROR.of_error(np.asarray(self.unit))
+
+    def best(self, tolerance: float) -> Array:
+        """Return the positions whose worst-case risk is least, to a relative tolerance."""
+        worst = self.relative[1]
+        return np.flatnonzero(worst <= worst.min() * (1 + tolerance))
+
+
+def cross_validate_paths(
+    data: TrainingSet,
+    paths: Sequence[ModelPath],
+    threat: Threat,
+    folds: Sequence[Fold],
+    n_jobs: int | None = None,
+) -> list[PathRisks]:
+    """Fit each path on each fold's training rows, and pool its risks on the test rows."""
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    unit = float(np.ptp(data.y[weights > 0])) or 1.0
+    shared = data.X, data.y, weights, data.settings, paths, threat, unit
+    by_fold = list(run_pieces(_fold_risks, shared, folds, n_jobs=n_jobs))
+    shares = [(weights[test] / weights.max()).sum() for _, test in folds]
+    return [
+        PathRisks(np.average(risks, axis=0, weights=shares), unit)
+        for risks in zip(*by_fold, strict=True)
+    ]
+
+
+def _fold_risks(shared: tuple[Any, ...], fold: Fold) -> list[Array]:
+    X, y, weights, settings, paths, threat, unit = shared
+    train, test = fold
+    data = TrainingSet(X[train], y[train], weights[train], settings)
+    held_out = X[test], y[test], threat, weights[test], unit
+    return [path_risks(family(data, grid), *held_out) for family, grid in paths]
+
+
+def path_risks(
+    models: Models,
+    X: Array,
+    y: Array,
+    threat: Threat,
+    weights: Array | None = None,
+    unit: float = 1.0,
+) -> Array:
+    """Return the clean and the worst-case risks on these rows, of shape (2, n_models)."""
+    (coefs, intercepts), loss = models, SQUARED_ERROR
+    predictions, targets = X @ coefs.T + intercepts, y[:, None]
+    clean = loss.error(predictions, targets)
+    worst = loss.shifted_error(predictions, threat.max_shift(coefs), targets)
+    shares = np.ones(len(y)) if weights is None else weights / weights.max()
+    shares /= shares.sum()
+    return np.array([shares @ loss.of_error(errors / unit) for errors in (clean, worst)])
+
+
+def weighted_folds(
+    cv: Any, X: Array, y: Array, weights: Array | None, groups: MatrixLike | None, seed: Any
+) -> list[Fold]:
+    """Return the folds that have weight on both sides; a number of folds means shuffled ones."""
+    if isinstance(cv, numbers.Number | None):
+        count = check_count(5 if cv is None else cv, "cv", low=2)
+        if not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32):
+            seed = int(as_generator(seed).integers(2**32))
+        cv = KFold(count, shuffle=True, random_state=seed)
+    if isinstance(cv, str) or hasattr(cv, "split"):
+        splitter = cv if isinstance(cv, LeakFreeSplit) else LeakFreeSplit(cv)
+        folds = list(splitter.split(X, y, groups))
+    else:
+        folds = _listed_folds(cv, len(X))
+    if weights is not None:
+        folds = [fold for fold in folds if all(weights[side].any() for side in fold)]
+    if not folds:
+        raise ValueError(
+            "No fold has rows of positive weight both to train on and to test on; "
+            "give more rows a weight, or use another cv."
+        )
+    return folds
+
+
+def _listed_folds(splits: Any, n_samples: int) -> list[Fold]:
+    rows = np.arange(n_samples)
+    try:
+        return [Fold(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
+    except (TypeError, IndexError) as error:
+        raise ValueError(
+            f"cv is not valid for {n_samples} rows ({error}); use a number of folds, a splitter, "
+            "or pairs of training and test row positions."
+        ) from None
+
+
+def threat_or_default(
+    threat: object, X: Array, weights: Array | None, names: Sequence[str] | None
+) -> Threat:
+    """Return the threat in the column order of ``X``; None is 1% of each column's deviation."""
+    if threat is not None:
+        return check_threat(threat).for_features(X.shape[1], names)
+    if weights is None:
+        return Threat(radius=0.01, scale=column_spread(X))
+    rows, shares = X[weights > 0], weights[weights > 0] / weights.max()
+    shares /= shares.sum()
+    deviations = (rows - shares @ rows) * np.sqrt(shares)[:, None]
+    return Threat(radius=0.01, scale=lp_norm(deviations.T, 2) * (column_spread(rows) > 0))
+
+
+def per_target(values: Sequence[Any]) -> Any:
+    """Return a lone target's value as it is, and those of several stacked, as `RidgeCV` does."""
+    return values[0] if len(values) == 1 else np.array(values)
