@@ -1,4 +1,5 @@
 from . import gallery as gallery
+from . import models as models
 from . import theory as theory
 from .auditing import AuditResult as AuditResult
 from .auditing import Comparison as Comparison
@@ -22,6 +23,7 @@ from .estimators import SubsetEnsembleRegressor as SubsetEnsembleRegressor
 from .frontier import Frontier as Frontier
 from .frontier import best_frontier as best_frontier
 from .frontier import trace_frontier as trace_frontier
+from .models import Linear as Linear
 from .solvers.adversarial import adversarial_path as adversarial_path
 from .solvers.adversarial import auto_radius as auto_radius
 from .solvers.adversarial import interpolation_radius as interpolation_radius

@@ -15,3 +15,5 @@ DataFrame: TypeAlias = Any
 Estimator: TypeAlias = Any
 MatrixLike: TypeAlias = Any
 """An array, a DataFrame, nested lists or a SciPy sparse matrix."""
+Matrix: TypeAlias = Any
+"""A float64 array or a SciPy sparse array, of two dimensions."""

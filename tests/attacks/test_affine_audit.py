@@ -6,20 +6,22 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.signal import savgol_filter
-from sklearn import compose, decomposition, ensemble, linear_model, preprocessing
+from sklearn import cluster, compose, decomposition, ensemble, linear_model, preprocessing
 from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.dummy import DummyRegressor
-from sklearn.feature_selection import RFE, SelectKBest, f_regression
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.feature_selection import RFE, RFECV, SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVR
 
-from overparam import Threat, audit
+from overparam import Linear, Threat, audit
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(30, 6)) * [1, 10, 0.1, 3, 1, 5] + 4, columns=list("abcdef"))
@@ -56,13 +58,38 @@ READABLE = [
     PLSRegression(2),
     DummyRegressor(),
 ]
-PROBED = [
-    make_pipeline(
-        FunctionTransformer(lambda X: savgol_filter(np.asarray(X), 5, 2, deriv=1)), PLSRegression(2)
-    ),
+
+
+def derivative(X):
+    return savgol_filter(np.asarray(X), 5, 2, deriv=1)
+
+
+class Tuned(Ridge):
+    def fit(self, X, y):
+        return super().fit(X, 2 * y)
+
+
+BY_NAME = make_pipeline(
+    compose.make_column_transformer((StandardScaler(), ["e", "a"]), ("passthrough", ["b"])), Ridge()
+)
+READABLE += [
     make_pipeline(decomposition.FactorAnalysis(2), Ridge()),
+    make_pipeline(StandardScaler(), decomposition.FastICA(2, random_state=0, tol=1), Ridge()),
+    make_pipeline(cluster.FeatureAgglomeration(3), Nystroem("linear", n_components=3), Ridge()),
     RFE(Ridge(), n_features_to_select=3),
+    RFECV(make_pipeline(StandardScaler(), Ridge()), cv=2, importance_getter=lambda m: m[-1].coef_),
+    HalvingGridSearchCV(Ridge(), {"alpha": [1, 9]}, cv=2),
+    compose.TransformedTargetRegressor(Ridge(), transformer=preprocessing.MinMaxScaler()),
+    ensemble.VotingRegressor([("x", Ridge(9)), ("y", "drop"), ("z", BY_NAME)], weights=[1, 5, 3]),
+    ensemble.StackingRegressor([("x", Ridge(9)), ("y", BY_NAME)], cv=2, passthrough=True),
+    ensemble.BaggingRegressor(Ridge(), 4, max_features=4, bootstrap_features=True, random_state=0),
+    linear_model.RANSACRegressor(random_state=0),
+    Tuned(),
+    make_pipeline(Linear(derivative), PLSRegression(2)),
+    make_pipeline(StandardScaler(), Linear(FunctionTransformer(derivative)), Linear(Ridge())),
+    Linear(make_pipeline(FunctionTransformer(derivative), Ridge())),
 ]
+PROBED = [make_pipeline(FunctionTransformer(derivative), PLSRegression(2))]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +98,7 @@ PROBED = [
 def test_affine_models_match_brute_force(model, method):
     model, given = clone(model).fit(X.copy(), y), X.copy()
     result = audit(model, given, y, THREAT)
-    assert (result.method, result.exact) == (method, True)
+    assert (result.method, result.exact) == (method, method == "affine")
     assert given.equals(X)
     assert result.worst_error == pytest.approx(worst_over_corners(model.predict, X, y, THREAT))
     assert (np.abs(result.X_adv - X) <= 0.05 * THREAT.scale * (1 + 1e-9)).all(axis=None)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from overparam import Threat
-from overparam.attacks import _bounds, bracket_features, lipschitz_bounds
-from overparam.attacks._ascent import Extremes, ascend, in_coordinates
-from overparam.attacks._reach import Reach
+from overparam.attacks import _bracket, bracket_features, lipschitz_bounds
+from overparam.attacks._search import Extremes, ascend, in_coordinates
 from overparam.features import KINDS, draw_features
 from overparam.losses import SQUARED_ERROR
+from overparam.models import Reach
 from overparam.threat._projection import project
 
 
@@ -75,8 +75,8 @@ def test_bracket_closes_on_a_grid_search_at_small_radii(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("largest_matrix", [1, 2048])
 def test_bounds_hold_for_wide_inputs_and_in_blocks(kind, largest_matrix, monkeypatch):
-    monkeypatch.setattr(_bounds, "_MAX_DIMENSION", largest_matrix)
-    monkeypatch.setattr(_bounds, "_KERNEL_ENTRIES", 1)
+    monkeypatch.setattr(_bracket, "_MAX_DIMENSION", largest_matrix)
+    monkeypatch.setattr(_bracket, "_KERNEL_ENTRIES", 1)
     rng = np.random.default_rng(1)
     X = rng.normal(size=(2, 600))
     features, amplitudes = draw_features(kind, X, 300), rng.normal(size=300)
@@ -85,7 +85,7 @@ def test_bounds_hold_for_wide_inputs_and_in_blocks(kind, largest_matrix, monkeyp
     extremes = Extremes(values, reach)
     smooth = in_coordinates(lambda at, _: features.value_and_gradient(at, amplitudes), X, reach)
     ascend(extremes, smooth, extremes.climbs, np.zeros((4, 600)), steps=30)
-    limits = _bounds.shift_limits(features, amplitudes, X, reach, values, gains).ravel()
+    limits = _bracket.shift_limits(features, amplitudes, X, reach, values, gains).ravel()
     assert ((extremes.gain > 0) & (extremes.gain <= limits)).all()
 
 

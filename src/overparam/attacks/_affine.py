@@ -6,9 +6,9 @@ import numpy as np
 
 from overparam._rounding import column_spread
 from overparam._typing import Array
-from overparam.attacks._inputs import movable
 from overparam.attacks._jacobian import UnreadableError, known_name, pull, read_jacobian, steps_of
 from overparam.attacks._predictor import Predictor, parts_of
+from overparam.models._reach import movable
 from overparam.threat import Threat
 
 # These are flat or straight over whole regions, so no number of probes would prove anything.

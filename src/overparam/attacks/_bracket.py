@@ -1,16 +1,30 @@
-"""Attack and proven bound for a sum of random features or Gaussian kernels."""
+"""Attack and proven bound for a sum of random features or Gaussian kernels.
+
+Limits have shape (2, n_samples): on the fall and on the rise of ``f(x) = units(x) @ amplitudes``.
+Units are handled in blocks, so memory does not grow with them.
+"""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from overparam._arrays import EPS, slices
 from overparam._typing import Array, Indices
-from overparam.attacks._ascent import Extremes, ascend, in_coordinates
-from overparam.attacks._bounds import kernel_norm, max_square_sum, shift_limits, unit_spans
-from overparam.attacks._reach import Reach
+from overparam.attacks._search import Extremes, ascend, in_coordinates
 from overparam.features import FeatureMap, FourierMap, RBFMap
 from overparam.losses import Interval
+from overparam.models import Reach
 from overparam.threat import Threat
+
+_MAX_DIMENSION = 2048
+"""Of a matrix whose eigenvalues are taken, which takes about a second."""
+_HESSIAN_WORK = 1e11
+"""The multiplications, a few seconds' worth, that a Hessian for each row may cost."""
+_HESSIAN_ENTRIES = 2**23
+_KERNEL_ENTRIES = 2**26
+_NEGLIGIBLE = 0.01
+"""A remainder below this share of the tangent's shift is not worth tightening."""
 
 
 def bracket_features(
@@ -107,3 +121,155 @@ def lipschitz_bounds(
         # A ReLU is half the identity plus half the absolute value.
         upper = (float(unit_ball.max_shift(amplitudes @ features.weights)) + upper) / 2
     return lower, upper
+
+
+def shift_limits(
+    features: FeatureMap, amplitudes: Array, X: Array, reach: Reach, values: Array, gains: Array
+) -> Array:
+    """Return the limits for any family, given f and its gradients for ``z`` at the rows of X."""
+    if isinstance(features, FourierMap):
+        limits = _fourier_limits(features, amplitudes, X, reach, values, gains)
+    elif isinstance(features, RBFMap):
+        limits = _rbf_limits(features, amplitudes, X, reach, values, gains)
+    else:
+        limits = _relu_limits(features, amplitudes, X, reach, gains)
+    rounding: float = 64 * EPS * np.abs(amplitudes).sum()
+    return np.maximum(limits, 0.0) + rounding
+
+
+def _fourier_limits(
+    features: FourierMap, amplitudes: Array, X: Array, reach: Reach, values: Array, gains: Array
+) -> Array:
+    """Taylor's theorem at orders 0, 1 and 2; no derivative of a cosine exceeds 1."""
+    sizes, spans = np.abs(amplitudes), unit_spans(features, reach)
+    linear = reach.max_linear(gains)
+    remainder = max_square_sum(features, sizes, spans, reach) / 2
+    limits = np.minimum(linear + remainder, sizes @ np.minimum(spans, 2.0))
+    limits = np.minimum(limits, sizes.sum() + np.stack([values, -values]))
+    dimension = reach.compressed_size(features.n_features)
+    if remainder <= _NEGLIGIBLE * linear.mean() or not _affordable(features, len(X), dimension):
+        return np.asarray(limits)
+    if (cubic := max_square_sum(features, sizes * spans, spans, reach) / 6) < remainder:
+        for rows in _hessian_rows(len(X), dimension):
+            hessians = _second_moments(features, -amplitudes, X[rows], reach, compress=True)
+            curved = linear[rows] + np.stack(reach.quadratic_limits(hessians)) / 2 + cubic
+            limits[:, rows] = np.minimum(limits[:, rows], curved)
+    return np.asarray(limits)
+
+
+def _rbf_limits(
+    features: RBFMap, amplitudes: Array, X: Array, reach: Reach, values: Array, gains: Array
+) -> Array:
+    """Taylor's theorem, with derivatives bounded by the norm of f in the kernel's Hilbert space.
+
+    A derivative of order j along a unit vector is at most ``norm * sqrt((2j - 1)!! (2 gamma)^j)``.
+    """
+    norm, gamma = kernel_norm(features, amplitudes), features.gamma
+    travel = gamma * reach.max_squared_length
+    linear, remainder = reach.max_linear(gains), math.sqrt(3) * norm * travel
+    limits = np.minimum(linear + remainder, norm * math.sqrt(-2 * math.expm1(-travel)))
+    limits = np.minimum(limits, norm + np.stack([values, -values]))
+    cubic = math.sqrt(15) * norm * (2 * travel) ** 1.5 / 6
+    if remainder > max(cubic, _NEGLIGIBLE * linear.mean()) and _affordable(
+        features, len(X), reach.size
+    ):
+        metric = 2 * gamma * reach.matrix.T @ reach.matrix
+        for rows in _hessian_rows(len(X), reach.size):
+            # The units are exp(w @ x + offset) times one shared Gaussian, whose slope is -drift.
+            drift = reach.gains(2 * gamma * (X[rows] - features.origin))
+            mixed = drift[:, :, None] * (gains[rows] + values[rows, None] * drift / 2)[:, None]
+            hessians = _second_moments(features, amplitudes, X[rows], reach, compress=False)
+            hessians -= mixed + mixed.transpose(0, 2, 1) + values[rows, None, None] * metric
+            curved = linear[rows] + np.stack(reach.quadratic_limits(hessians)) / 2 + cubic
+            limits[:, rows] = np.minimum(limits[:, rows], curved)
+    return np.asarray(limits)
+
+
+def _relu_limits(
+    features: FeatureMap, amplitudes: Array, X: Array, reach: Reach, gains: Array
+) -> Array:
+    """Enclose each unit that can switch, above its tangent and below its chord.
+
+    Two enclosures are tried: around the tangents, and around lines parallel to the chords.
+    """
+    tangent_gaps, chord_gaps = np.zeros((2, 2, len(X)))
+    chord_gains, offset = gains.copy(), np.zeros(len(X))
+    for units, directions in _gain_blocks(features, reach, len(X)):
+        spans, heights = reach.max_linear(directions), amplitudes[units]
+        arguments = features[units].preactivations(X)
+        sides = np.stack([np.maximum(-heights, 0.0), np.maximum(heights, 0.0)])
+        overshoot = np.maximum(spans - np.abs(arguments), 0.0)
+        tangent_gaps += sides @ overshoot.T
+        # How far the chord's slope lies from the tangent's, which is 0 or 1.
+        tilt = overshoot / (2 * np.where(spans > 0, spans, 1.0))
+        chord_gaps += sides @ (tilt * (2 * spans - overshoot)).T
+        np.negative(tilt, out=tilt, where=arguments > 0)
+        chord_gains += tilt @ (heights[:, None] * directions)
+        offset += (tilt * arguments) @ heights
+    by_chords = reach.max_linear(chord_gains) + chord_gaps + np.stack([-offset, offset])
+    return np.minimum(reach.max_linear(gains) + tangent_gaps, by_chords)
+
+
+def unit_spans(features: FeatureMap, reach: Reach) -> Array:
+    """Return how far the argument of each unit can move."""
+    return np.concatenate([reach.max_linear(gains) for _, gains in _gain_blocks(features, reach)])
+
+
+def max_square_sum(features: FeatureMap, sizes: Array, spans: Array, reach: Reach) -> float:
+    """Bound ``sum(sizes * (weights @ change) ** 2)`` over the allowed changes."""
+    one_by_one = float(sizes @ spans**2)
+    if reach.compressed_size(features.n_features) > _MAX_DIMENSION:
+        return one_by_one
+    blocks = _gain_blocks(features, reach, compress=True)
+    scaled = (gains * np.sqrt(sizes[units, None]) for units, gains in blocks)
+    form = np.asarray(sum(block.T @ block for block in scaled))
+    return min(one_by_one, float(reach.quadratic_limits(form)[1]))
+
+
+def kernel_norm(features: RBFMap, amplitudes: Array) -> float:
+    """Bound ``sqrt(a @ K @ a)``; a large network is cut into blocks, whose norms add up."""
+    width = max(256, _KERNEL_ENTRIES // features.n_features)
+    total = 0.0
+    for units in slices(features.n_features, width):
+        block, heights = features[units], amplitudes[units]
+        # The sum cancels heavily near interpolation, so its rounding error is added.
+        rounding = 8 * EPS * (1 + np.abs(block.offsets).max()) * np.abs(heights).sum() ** 2
+        total += math.sqrt(max(heights @ block.combine(block.centres, heights), 0.0) + rounding)
+    return total
+
+
+def _gain_blocks(
+    features: FeatureMap, reach: Reach, n_rows: int = 1, *, compress: bool = False
+) -> Iterator[tuple[slice, Array]]:
+    """Yield blocks of units with their weights on ``z``."""
+    if compress and reach.compressed_size(features.n_features) < reach.size:
+        yield slice(None), reach.compress(reach.gains(features.weights))
+        return
+    width = max(256, 2**16 // max(n_rows, reach.n_inputs, reach.size))
+    for units in slices(features.n_features, width):
+        yield units, reach.gains(features.weights[units])
+
+
+def _affordable(features: FeatureMap, n_rows: int, dimension: int) -> bool:
+    work = n_rows * dimension**2 * (features.n_features + 4 * dimension)
+    return dimension <= _MAX_DIMENSION and work <= _HESSIAN_WORK
+
+
+def _hessian_rows(n_rows: int, dimension: int) -> Iterator[slice]:
+    return slices(n_rows, max(1, min(1024, _HESSIAN_ENTRIES // dimension**2)))
+
+
+def _second_moments(
+    features: FeatureMap, amplitudes: Array, X: Array, reach: Reach, *, compress: bool
+) -> Array:
+    """Return ``sum_j amplitude_j * unit_j(x) * outer(v_j, v_j)``, with v the weights on ``z``."""
+    total: Array | float = 0.0
+    for units, gains in _gain_blocks(features, reach, len(X), compress=compress):
+        heights, size = features[units].units(X), gains.shape[1]
+        scaled = amplitudes[units, None] * gains
+        if size <= min(len(X), 64):
+            pairs = (scaled[:, :, None] * gains[:, None]).reshape(len(gains), -1)
+            total += (heights @ pairs).reshape(-1, size, size)
+        else:
+            total += np.stack([(scaled.T * row) @ gains for row in heights])
+    return np.asarray(total)

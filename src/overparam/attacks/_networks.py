@@ -11,8 +11,6 @@ from scipy.special import expit
 
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array
-from overparam.attacks._ascent import Differentiable
-from overparam.attacks._inputs import movable
 from overparam.attacks._jacobian import (
     Operator,
     UnreadableError,
@@ -23,7 +21,9 @@ from overparam.attacks._jacobian import (
     steps_of,
 )
 from overparam.attacks._predictor import Predictor
+from overparam.attacks._search import Smooth as Differentiable
 from overparam.features import FeatureMap, FourierMap, RBFMap
+from overparam.models._reach import movable
 from overparam.threat import Threat
 
 # Each activation, and its derivative as a function of its output.

@@ -8,8 +8,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array
-from overparam.attacks._inputs import Inputs
 from overparam.attacks._jacobian import known_name
+from overparam.models._inputs import Inputs
 
 
 class Predictor(Inputs):

@@ -1,46 +1,33 @@
 """Attacking scikit-learn's trees through the leaves that are within reach."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from overparam._typing import Array, Estimator, Indices
-from overparam.attacks._ascent import Extremes
-from overparam.attacks._jacobian import known_name
-from overparam.attacks._reach import Reach
-from overparam.attacks._search import Values, offer
+from overparam._typing import Array, Indices
+from overparam.attacks._search import Extremes, Values, offer
+from overparam.models import Reach
 
-_ENSEMBLES = ("RandomForest", "ExtraTrees", "GradientBoosting", "AdaBoost", "Bagging")
 _MAX_VISITS = 200
+"""Each visit predicts with the whole model, so a large forest is only partly visited."""
 _MAX_PATHS = 2**18
 
 
-def trees_of(model: Estimator) -> list[tuple[Any, Indices]]:
-    """Return the trees of a model that rises with each of them, and the inputs that each sees."""
-    members = [model]
-    if known_name(model).removesuffix("Regressor") in _ENSEMBLES:
-        members = list(model.estimators_)
-        if known_name(model) == "GradientBoostingRegressor":
-            members = [stage[0] for stage in members]
-    if not all(known_name(member).endswith("TreeRegressor") for member in members):
-        return []
-    columns = getattr(
-        model, "estimators_features_", [np.arange(model.n_features_in_)] * len(members)
-    )
-    return [(member.tree_, seen) for member, seen in zip(members, columns, strict=True)]
-
-
 def visit_leaves(
-    extremes: Extremes, function: Values, trees: list[tuple[Any, Indices]], X: Array, target: int
+    extremes: Extremes,
+    function: Values,
+    trees: Sequence[tuple[Any, Indices]],
+    X: Array,
+    target: int,
 ) -> None:
     """Move into each tree's best reachable leaf in turn, and stay where the whole model agrees.
 
     Every input must be moved by one entry of ``z``. A single tree is then solved outright.
     """
     reach, climbs = extremes.reach, extremes.climbs
-    for tree, columns in (trees * min(len(trees), 2))[:_MAX_VISITS]:
+    for tree, columns in ([*trees] * min(len(trees), 2))[:_MAX_VISITS]:
         paths = _Paths(tree, columns, X, reach)
         leaves = paths.best_leaves(tree.value[:, target, 0])
         kept = paths.enter(leaves, extremes.rows, extremes.z)

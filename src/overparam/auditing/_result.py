@@ -1,10 +1,9 @@
 """The outcome of an audit."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from overparam._typing import Array, DataFrame, MatrixLike
 from overparam._validation import (
     as_non_negative,
 )
+from overparam.attacks import Method
 from overparam.auditing._radius import LinearGrowth, crossing_radius, default_radii
 from overparam.losses import SQUARED_ERROR, Interval, Loss
 from overparam.plots import plot_drivers, plot_intervals, plot_radius_curve
@@ -22,11 +22,9 @@ from overparam.threat import Threat
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Method: TypeAlias = Literal["affine", "probed", "bracket", "search"]
-
 _EVIDENCE = {
     "affine": "exact: the model is affine",
-    "probed": "exact if the model is affine, which was tested by probing and not proven",
+    "probed": "found by probing; the model looks linear, and op.Linear declares that it is",
     "bracket": "bracketed by an attack and a proven bound",
     "search": "found by a search; worse inputs may exist",
 }
@@ -53,10 +51,10 @@ class AuditResult:
         is an array of shape (n_targets, n_samples, n_features); see `attacked`.
     contributions : ndarray of shape (n_targets, n_samples or 1, n_features)
         How much each feature's change adds to the error; one row if all rows are alike.
-    baseline_risk : float
-        The risk of predicting the mean of ``y``, which no attack changes.
     coef : ndarray of shape (n_features,) or (n_targets, n_features), or None
-        An affine model's coefficients on the raw features that the threat can move.
+        An affine or probed model's coefficients on the raw features that the threat can move.
+    loss : Loss
+        What turns errors into risks.
     """
 
     threat: Threat
@@ -65,7 +63,6 @@ class AuditResult:
     prediction: Array
     interval: Interval
     contributions: Array
-    baseline_risk: float
     interval_at: Callable[[float], Interval]
     X_adv: MatrixLike = None
     coef: Array | None = None
@@ -89,14 +86,13 @@ class AuditResult:
             "method": "affine",
             "interval": growth(threat.radius),
             "interval_at": growth,
-            "baseline_risk": float(y.var(axis=0).mean()),
         }
         return cls(threat=threat, y=y, prediction=prediction, **defaults | fields)
 
     @property
     def error(self) -> Array:
         """The absolute clean error of each prediction."""
-        return np.abs(self.y - self.prediction)
+        return self.loss.error(self.prediction, self.y)
 
     @property
     def worst_error(self) -> Array:
@@ -111,17 +107,22 @@ class AuditResult:
     @property
     def risk(self) -> float:
         """The clean mean squared error."""
-        return float(np.mean(self.error**2))
+        return self.loss.risk_of(self.error)
+
+    @cached_property
+    def baseline_risk(self) -> float:
+        """The risk of predicting the mean of ``y``, which no attack changes."""
+        return self.loss.baseline_risk(self.y)
 
     @property
     def adversarial_risk(self) -> float:
         """The mean squared error that the attack attains."""
-        return self.loss.risks(self.interval, self.y)[0]
+        return self.loss.risk_of(self.worst_error)
 
     @property
     def adversarial_risk_upper(self) -> float:
         """The mean squared error that no attack exceeds; infinite if there is no such bound."""
-        return self.loss.risks(self.interval, self.y)[1]
+        return self.loss.risk_of(self.worst_error_upper)
 
     @property
     def exact(self) -> bool:
@@ -145,7 +146,7 @@ class AuditResult:
             **vars(self.interval),
             "error": self.error,
             "worst_error": self.worst_error,
-            "worst_error_upper": self.loss.worst_error_upper(self.interval, self.y),
+            "worst_error_upper": self.worst_error_upper,
             "driver": np.broadcast_to(drivers.T, (n_samples, n_targets)),
         }
         index = pd.RangeIndex(n_samples) if self.index is None else self.index
@@ -159,9 +160,12 @@ class AuditResult:
         errors = {
             "risk": self.error,
             "adversarial_risk": self.worst_error,
-            "adversarial_risk_upper": self.loss.worst_error_upper(self.interval, self.y),
+            "adversarial_risk_upper": self.worst_error_upper,
         }
-        risks = {name: np.atleast_1d(np.mean(error**2, axis=0)) for name, error in errors.items()}
+        risks = {
+            name: np.atleast_1d(self.loss.of_error(error).mean(axis=0))
+            for name, error in errors.items()
+        }
         return pd.DataFrame({"target": self._targets} | risks)
 
     @property
@@ -203,7 +207,7 @@ class AuditResult:
         )
         columns = {"adversarial_risk": attained, "adversarial_risk_upper": bounds[::-1]}
         risks = {
-            name: np.mean(errors.reshape(len(sizes), -1) ** 2, axis=1)[order]
+            name: self.loss.of_error(errors.reshape(len(sizes), -1)).mean(axis=1)[order]
             for name, errors in columns.items()
         }
         return pd.DataFrame({"radius": given, "risk": self.risk} | risks)
@@ -220,7 +224,7 @@ class AuditResult:
     @cached_property
     def safe_radius(self) -> float:
         """The radius up to which the model is proven to be no worse than predicting the mean."""
-        return 0.0 if self.method == "search" else self._crossing(proven=True)
+        return self._crossing(proven=True) if self._is_proven else 0.0
 
     def plot(self, ax: "Axes | None" = None, *, radii: ArrayLike | None = None) -> "Axes":
         """Draw the worst-case RMSE against the radius, and return the axes."""
@@ -241,15 +245,20 @@ class AuditResult:
         return plot_intervals(rows, exact=self.exact, ax=ax)
 
     def __repr__(self) -> str:
-        worst = f"{math.sqrt(self.adversarial_risk):.4g}"
-        if self.method == "search":
+        risks = np.array([self.risk, self.adversarial_risk, self.adversarial_risk_upper])
+        clean, worst, upper = (f"{value:.4g}" for value in self.loss.reported(risks))
+        if not self._is_proven:
             worst = f"at least {worst}"
         elif not self.exact:
-            worst = f"{worst} to {math.sqrt(self.adversarial_risk_upper):.4g}"
+            worst = f"{worst} to {upper}"
         return (
-            f"AuditResult(RMSE {math.sqrt(self.risk):.4g}, worst case {worst} "
+            f"AuditResult({self.loss.label} {clean}, worst case {worst} "
             f"under {self.threat.label}; {self.evidence})"
         )
+
+    @property
+    def _is_proven(self) -> bool:
+        return self.method in ("affine", "bracket")
 
     @property
     def _features(self) -> Sequence[str | int]:
@@ -272,7 +281,8 @@ class AuditResult:
         if self.risk >= self.baseline_risk:
             return 0.0
         if isinstance(self.interval_at, LinearGrowth):
-            return self.interval_at.radius_of_risk(self.y, self.baseline_risk)
+            unit_shift = self.interval_at.unit_shift
+            return self.loss.radius_of_risk(self.error, unit_shift, self.baseline_risk)
         below, above = crossing_radius(
             lambda radius: (
                 self.loss.risks(self._interval(radius), self.y)[proven] > self.baseline_risk

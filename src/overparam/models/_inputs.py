@@ -1,15 +1,32 @@
-"""A user's inputs as a float matrix, and the way back to the form that the model takes."""
+"""A user's inputs as a float matrix, and functions tried on changed copies of them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
+from overparam._arrays import power_of_two, slices
 from overparam._memory import require_memory
-from overparam._typing import Array, Indices, Mask, MatrixLike
+from overparam._typing import Array, Indices, Mask, Matrix, MatrixLike
 from overparam._validation import as_array_with_gaps, as_finite_array, column_names
+from overparam.models._reach import movable
 from overparam.threat import Threat, check_threat
+
+Function: TypeAlias = Callable[[Array, Indices], Array]
+"""Maps changed versions of some rows, and the positions of those rows, to a table of outputs."""
+
+_SLOPE_ERROR = 1e-6
+"""The attributes of a step that was fitted in single precision give its slopes to this share."""
+_DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-12, 1e-5
+"""The share of its terms that a long sum can lose."""
+_BLOCK_ENTRIES = 2**22
+_TRIED_ROWS = 64
+_TRIED_DISTANCES = (1.0, 1e2, 1e5, 1e-2)
+"""In sizes of the data. The far ones meet the limits of a step that clips."""
 
 
 class Inputs:
@@ -55,7 +72,14 @@ class Inputs:
         """Whether every column holds numbers."""
         return not self._text.any()
 
-    def as_given(self, values: Array, rows: Indices | None = None) -> MatrixLike:
+    @property
+    def is_complete(self) -> bool:
+        """Whether every cell holds a number."""
+        return self.is_numeric and self.missing is None
+
+    def as_given(
+        self, values: Array, rows: Indices | None = None, *, keep_missing: bool = True
+    ) -> MatrixLike:
         """Return changed versions of ``rows`` as an array, or as a DataFrame with its labels.
 
         Integer and Boolean columns keep their type unless they have changed, since a model may
@@ -65,7 +89,7 @@ class Inputs:
         kept = self._text
         if self._whole.any():
             kept = kept | (self._whole & (values == self.X[taken]).all(axis=0))
-        if self.missing is not None:
+        if self.missing is not None and keep_missing:
             values = np.where(self.missing[taken], np.nan, values)
         if self._frame is None:
             return values
@@ -108,11 +132,48 @@ class Inputs:
         scale = np.where(covered, 1.0 if wide.scale is None else wide.scale, 0.0)
         return replace(wide, scale=scale, feature_names=self.names)
 
+    def measure_slopes(self, function: Function, moving: Mask) -> Matrix:
+        """Step along each moving column from the first row; a filter's slopes stay sparse."""
+        origin, columns, steps = self.X[0], np.flatnonzero(moving), self._sizes()
+        blocks, first = [], np.zeros(1, dtype=np.intp)
+        for part in slices(max(len(columns), 1), max(1, _BLOCK_ENTRIES // len(origin))):
+            taken = columns[part]
+            points = np.tile(origin, (len(taken) + 1, 1))
+            points[np.arange(len(taken)), taken] += steps[taken]
+            outputs = function(points, first.repeat(len(points)))
+            blocks.append(sparse.csr_array((outputs[:-1] - outputs[-1]) / steps[taken, None]))
+        placed = sparse.eye_array(len(origin), format="csr")[columns]
+        return sparse.csr_array(sparse.vstack(blocks).T @ placed)
 
-def movable(threat: Threat, n_features: int) -> Mask:
-    """Return which features an aligned threat can change, at some radius."""
-    moves = np.ones(n_features, dtype=bool) if threat.scale is None else threat.scale > 0
-    return moves if threat.basis is None else moves & threat.basis.any(axis=1)
+    def follows_slopes(
+        self, function: Function, slopes: Matrix, moving: Mask, precision: Any
+    ) -> bool:
+        """Return whether a function has these slopes near the rows, far off, and between them."""
+        rng, rows = np.random.default_rng(0), np.arange(_TRIED_ROWS) * len(self.X) // _TRIED_ROWS
+        before, sizes = self.X[rows], self._sizes()
+        clean = function(before, rows)
+        changes = [size * sizes * rng.uniform(-1, 1, before.shape) for size in _TRIED_DISTANCES]
+        for change in (*changes, before[::-1] - before):
+            after = before + moving * change
+            terms = abs(slopes) @ (np.abs(after).max(axis=0) + sizes) + np.abs(clean).max(axis=0)
+            observed, expected = function(after, rows) - clean, (after - before) @ slopes.T
+            if not agree(observed, expected, terms, precision):
+                return False
+        return True
+
+    def _sizes(self) -> Array:
+        largest = np.abs(self.X).max(axis=0)
+        return 2 * power_of_two(np.where(largest > 0, largest, 1.0))
+
+
+def agree(observed: Array, expected: Array, term_sizes: Array | float, precision: Any) -> bool:
+    """Return whether two tables of outputs differ by rounding alone.
+
+    ``term_sizes`` is that of the terms in each output, and ``precision`` the type of the outputs.
+    """
+    rounding = _SINGLE_ROUNDING if precision == np.float32 else _DOUBLE_ROUNDING
+    allowed = _SLOPE_ERROR * np.abs(expected).max(axis=0) + rounding * term_sizes
+    return bool((np.abs(observed - expected) <= allowed).all())
 
 
 def _kinds(frame: pd.DataFrame) -> NDArray[np.str_]:

@@ -4,12 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from overparam._typing import Array, Indices
-from overparam.attacks._inputs import movable
-from overparam.attacks._jacobian import Operator, pull, push
+from overparam._typing import Array, Indices, Mask, Matrix
 from overparam.threat import Threat, dual_exponent, keep_largest, lp_norm, maximiser, project
 
 _SMALL = 512
+"""A matrix of up to this many rows is decomposed faster than it is compressed."""
 
 
 class Reach:
@@ -20,11 +19,11 @@ class Reach:
     threat : Threat
     n_features : int
         The number of raw features.
-    jacobian : LinearOperator, optional
+    jacobian : dense or sparse array, optional
         The Jacobian of the affine steps between the raw features and the nonlinear step.
     """
 
-    def __init__(self, threat: Threat, n_features: int, jacobian: Operator | None = None) -> None:
+    def __init__(self, threat: Threat, n_features: int, jacobian: Matrix | None = None) -> None:
         self.threat, self._jacobian = threat, jacobian
         moving = movable(threat, n_features)
         free = moving if threat.basis is None else threat.basis[moving].any(axis=0)
@@ -50,11 +49,11 @@ class Reach:
 
     def forward(self, raw: Array) -> Array:
         """Turn changes of the raw features into changes of the step's inputs."""
-        return raw if self._jacobian is None else push(self._jacobian, raw)
+        return raw if self._jacobian is None else raw @ self._jacobian.T
 
     def raw_gradient(self, gradients: Array) -> Array:
         """Turn gradients for the step's inputs into gradients for the raw features."""
-        return gradients if self._jacobian is None else pull(self._jacobian, gradients)
+        return gradients if self._jacobian is None else gradients @ self._jacobian
 
     def gains(self, gradients: Array) -> Array:
         """Turn gradients for the step's inputs into gradients for ``z``."""
@@ -78,6 +77,10 @@ class Reach:
         """Return the largest ``gains @ z``."""
         threat = self.threat
         return threat.radius * lp_norm(keep_largest(gains, threat.max_features), threat.q)
+
+    def max_shift(self, coef: Array) -> Array:
+        """Return the largest change of ``inputs @ coef``, for each row of ``coef``."""
+        return self.max_linear(self.gains(np.atleast_2d(coef)))
 
     def quadratic_limits(self, forms: Array) -> tuple[Array, Array]:
         """Return upper bounds on ``-z @ Q @ z`` and ``z @ Q @ z`` for symmetric matrices Q.
@@ -138,3 +141,9 @@ class Reach:
         squares = keep_largest(np.bincount(sources, slopes**2).astype(float), threat.max_features)
         # The squares of z lie in a ball with half the exponent.
         return threat.radius**2 * float(lp_norm(squares, dual_exponent(max(threat.p / 2, 1.0))))
+
+
+def movable(threat: Threat, n_features: int) -> Mask:
+    """Return which features an aligned threat can change, at some radius."""
+    moves = np.ones(n_features, dtype=bool) if threat.scale is None else threat.scale > 0
+    return moves if threat.basis is None else moves & threat.basis.any(axis=1)

@@ -1,0 +1,15 @@
+from ._declared import Linear as Linear
+from ._forms import Affine as Affine
+from ._forms import BlackBox as BlackBox
+from ._forms import Chain as Chain
+from ._forms import FeatureSum as FeatureSum
+from ._forms import Form as Form
+from ._forms import Network as Network
+from ._forms import Trees as Trees
+from ._forms import UnreadableError as UnreadableError
+from ._model import Model as Model
+from ._model import read_model as read_model
+from ._reach import Reach as Reach
+from ._registry import StepInput as StepInput
+from ._registry import measure as measure
+from ._registry import register as register
