@@ -72,11 +72,10 @@ def released(client):
 
 
 def test_data_is_released_when_the_client_vanishes(client):
-    with (
-        distributed.Client(client.scheduler.address, set_as_default=False) as other,
-        joblib.parallel_config("dask", client=other),
-    ):
-        unfinished = run_pieces(pow, 2, range(3), n_jobs=-1)
+    from overparam.jobs._dask_tasks import run_on_cluster
+
+    with distributed.Client(client.scheduler.address, set_as_default=False) as other:
+        unfinished = run_on_cluster(other, {}, pow, 2, range(3))
         next(unfinished)
         assert held_jobs(client)
     assert released(client)

@@ -2,13 +2,14 @@
 
 import numbers
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from overparam._memory import available_memory
 from overparam._threads import single_threaded_blas
+from overparam.store import Checkpoint
 
 Shared = TypeVar("Shared")
 Piece = TypeVar("Piece")
@@ -26,41 +27,61 @@ def run_pieces(
     n_jobs: int | None,
     prefer: Literal["threads", "processes"] = "threads",
     progress: Progress | None = None,
-    finished: Callable[[Piece, Result], None] | None = None,
     piece_bytes: float = 0.0,
-) -> Iterator[Result]:
-    """Yield ``work(shared, piece)`` for each piece, in order.
+    checkpoint: Checkpoint | None = None,
+    key: Callable[[Piece], str] = str,
+    keep: Callable[[Result], bool] = lambda _: True,
+    finished: Callable[[Piece, Result], None] | None = None,
+) -> list[Result]:
+    """Return ``work(shared, piece)`` for each piece, in order.
 
-    ``work`` is a module-level function, and ``shared`` holds the data, which reaches each worker
-    of a cluster once. An enclosing ``joblib.parallel_config`` chooses the backend. Otherwise
-    ``prefer`` says whether pieces may share this process; a long job moves into others anyway.
-    ``finished(piece, result)`` is called as soon as a piece ends, whatever is still running ahead
-    of it. Fewer than ``n_jobs`` pieces run at once if their ``piece_bytes`` would not all fit.
+    Parameters
+    ----------
+    work : module-level function
+    shared : object
+        The data, which reaches each worker once.
+    pieces : sequence
+    n_jobs : int or None
+        As in joblib. An enclosing ``joblib.parallel_config`` chooses the backend.
+    prefer : {"threads", "processes"}
+        Whether pieces may share this process.
+    progress : callable, optional
+        Called after each computed piece. Stored pieces count as finished.
+    piece_bytes : float
+        The memory of one piece. Fewer than ``n_jobs`` run at once if they would not all fit.
+    checkpoint : Checkpoint, optional
+        Pieces that it holds are not computed, and each other one is stored as soon as it ends.
+        Results must then be JSON values other than None.
+    key : callable
+        A piece's name in the checkpoint.
+    keep : callable
+        Whether to store a result. A failure that is not stored is tried again next time.
     """
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs={n_jobs!r} is not valid; use a count, or -1 for every core.")
-    if not pieces:
-        return
+    results: list[Any] = [checkpoint and checkpoint.get(key(piece)) for piece in pieces]
+    missing = [index for index, result in enumerate(results) if result is None]
+    if not missing:
+        return results
+    todo = [pieces[index] for index in missing]
     if sklearn := sys.modules.get("sklearn"):
         work = partial(_configured, sklearn.get_config(), work)
     if backend := _dask_backend():
         from overparam.jobs._dask_tasks import run_on_cluster
 
-        results = run_on_cluster(backend.client, backend.submit_kwargs, work, shared, pieces)
+        computed = run_on_cluster(backend.client, backend.submit_kwargs, work, shared, todo)
     else:
-        results = _run_here(work, shared, pieces, n_jobs, prefer, piece_bytes)
-    early: dict[int, Result] = {}
-    turn = 0
-    with single_threaded_blas(), closing(results):
-        for done, (index, result) in enumerate(results, 1):
+        computed = _run_here(work, shared, todo, n_jobs, prefer, piece_bytes)
+    with single_threaded_blas(), closing(computed):
+        for done, (position, result) in enumerate(computed, len(pieces) - len(todo) + 1):
+            results[missing[position]] = result
+            if checkpoint and keep(result):
+                checkpoint.put(key(todo[position]), result)
             if finished:
-                finished(pieces[index], result)
+                finished(todo[position], result)
             if progress:
                 progress(done, len(pieces))
-            early[index] = result
-            while turn in early:
-                yield early.pop(turn)
-                turn += 1
+    return results
 
 
 def on_cluster() -> bool:

@@ -16,6 +16,8 @@ from ._style import FIGURE_FORMATS as FIGURE_FORMATS
 from ._style import GREY as GREY
 from ._style import MARKERS as MARKERS
 from ._style import PALETTE as PALETTE
+from ._style import figure_files as figure_files
+from ._style import figure_names as figure_names
 from ._style import figure_of as figure_of
 from ._style import literal as literal
 from ._style import new_axes as new_axes

@@ -1,5 +1,6 @@
 """What every figure shares: colours, axes, and saving."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,29 @@ def figure_of(ax: "Axes") -> "Figure":
     figure = ax.get_figure(root=True)
     assert figure is not None
     return figure
+
+
+def figure_names(*stems: str) -> list[str]:
+    """Return the names that `figure_files` gives to figures."""
+    return [f"{stem}.{suffix}" for stem in stems for suffix in FIGURE_FORMATS]
+
+
+def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
+    """Render the figure that holds ``ax`` as ``stem.png`` and so on, and close it."""
+    from matplotlib import pyplot
+
+    figure, files = figure_of(ax), {}
+    try:
+        # Journals reject the Type 3 fonts that PDF files get by default.
+        with pyplot.rc_context({"pdf.fonttype": 42}):
+            for suffix in FIGURE_FORMATS:
+                figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=200)
+                files[f"{stem}.{suffix}"] = buffer.getvalue()
+                # Solving the layout is half the cost of drawing, and once is enough.
+                figure.set_layout_engine("none")
+    finally:
+        pyplot.close(figure)
+    return files
 
 
 def save_figure(ax: "Axes", stem: Path, formats: Sequence[str] = FIGURE_FORMATS) -> list[Path]:

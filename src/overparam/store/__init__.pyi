@@ -6,6 +6,12 @@ from ._files import expanded as expanded
 from ._files import make_folder as make_folder
 from ._files import read_json as read_json
 from ._files import write_json as write_json
+from ._results import AUDIT as AUDIT
+from ._results import CURVE as CURVE
+from ._results import NARX_CURVE as NARX_CURVE
+from ._results import ResultFolder as ResultFolder
+from ._results import ResultFormat as ResultFormat
+from ._results import gallery_format as gallery_format
 from ._tables import check_version as check_version
 from ._tables import read_saved_table as read_saved_table
 from ._tables import refuse_loss as refuse_loss

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from overparam.store._files import make_folder, partial_path, read_json, write_json
+from overparam._options import by_interface
+from overparam.store._files import expanded, make_folder, partial_path, read_json, write_json
 
 FORMAT_VERSION = 1
-_SUBFOLDER = "overparam-checkpoint"
+SUBFOLDER = "overparam-checkpoint"
 _SETTINGS = "settings.json"
 
 
@@ -37,26 +38,33 @@ class Checkpoint:
     """
 
     def __init__(self, folder: str | os.PathLike[str], settings: Mapping[str, Any]) -> None:
-        self._store = make_folder(folder) / _SUBFOLDER
+        self._store = make_folder(folder) / SUBFOLDER
         record = {"format_version": FORMAT_VERSION, "settings": dict(settings)}
-        if not any(self._store.glob("*")):
+        if not (self._store / _SETTINGS).exists() and not any(self._store.glob("piece-*")):
             self._create(record)
-        stored = read_json(make_folder(self._store) / _SETTINGS)
-        if not isinstance(stored, dict) or stored.get("format_version") != FORMAT_VERSION:
+        if (stored := self.stored_settings(folder)) is None:
             raise ValueError(
                 f"{self._store} is damaged, or was not written by this version of overparam; "
-                "use another folder, or delete that one to start again."
+                f"{another_folder()}, or delete that one to start again."
             )
-        if change := describe_change(stored.get("settings"), record["settings"]):
+        if change := describe_change(stored, record["settings"]):
             raise ValueError(
                 f"{self._store.parent} holds a run with other settings or data ({change}); "
-                "use another folder, or repeat the first run's settings to resume it."
+                f"{another_folder()}, or repeat the first run's settings to resume it."
             )
 
     @staticmethod
     def exists(folder: Path) -> bool:
         """Return whether a job has been started in ``folder``."""
-        return (folder / _SUBFOLDER).is_dir()
+        return (folder / SUBFOLDER).is_dir()
+
+    @staticmethod
+    def stored_settings(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
+        """Return the settings of the job in ``folder``, or None if there are none to read."""
+        match read_json(expanded(folder) / SUBFOLDER / _SETTINGS):
+            case {"format_version": version, "settings": dict(found)} if version == FORMAT_VERSION:
+                return found
+        return None
 
     def get(self, key: str) -> Any:
         """Return the piece stored under ``key``, or None if it is still to be computed."""
@@ -71,13 +79,24 @@ class Checkpoint:
         staged = make_folder(partial_path(self._store))
         try:
             write_json(staged / _SETTINGS, record)
-            with suppress(OSError):  # The name is taken; the caller checks by what.
+            try:
                 staged.rename(self._store)
+            except OSError:
+                # A rival has won, or the folder was there without settings. Windows renames
+                # nothing onto a folder, even an empty one, nor onto a file, which keeps one winner.
+                if not (make_folder(self._store) / _SETTINGS).exists():
+                    with suppress(FileExistsError):
+                        (staged / _SETTINGS).rename(self._store / _SETTINGS)
         finally:
             shutil.rmtree(staged, ignore_errors=True)
 
     def _path(self, key: str) -> Path:
         return self._store / f"piece-{quote(key, safe='')}.json"
+
+
+def another_folder() -> str:
+    """Return the advice for a folder that is taken."""
+    return by_interface("use another folder", "give another folder with --out")
 
 
 def describe_change(old: Any, new: Any, name: str = "") -> str:
