@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import overparam as op
 from overparam.auditing._uncertainty import Blocks
-from overparam.splits import LeakFreeSplit
+from overparam.splits import split
 
 THREAT = op.Threat(radius=0.1)
 MODELS = {"light": Ridge(1e-3), "heavy": Ridge(10.0)}
@@ -48,7 +48,7 @@ def worst_case(model, X, y):
 @pytest.mark.parametrize(
     ("cv", "overlap"),
     [
-        (5, 1 / 4),
+        (ms.KFold(5), 1 / 4),
         (ms.RepeatedKFold(n_splits=4, n_repeats=3, random_state=0), 1 / 3),
         (ms.TimeSeriesSplit(3), 1 / 2),
         (ms.LeaveOneOut(), 1 / 39),
@@ -112,7 +112,7 @@ def test_no_twin_or_group_mate_is_trained_on(cv, seed, grouped):
     rng = np.random.default_rng(seed)
     X = np.c_[rng.integers(0, 30, 40), np.zeros(40)]
     groups = np.arange(40) // 4 if grouped or "Group" in repr(cv) else None
-    for train, test in LeakFreeSplit(cv).split(X, groups=groups):
+    for train, test in split(cv, X, groups=groups):
         assert not set(X[train, 0]) & set(X[test, 0])
         assert groups is None or not set(groups[train]) & set(groups[test])
         assert "Time" not in repr(cv) or train.max() < test.min()

@@ -24,7 +24,7 @@ from overparam.auditing._leave_one_out import leave_one_out
 from overparam.auditing._uncertainty import Blocks
 from overparam.estimators import MinNormRegressor
 from overparam.jobs import Progress
-from overparam.splits import LeakFreeSplit, as_splitter, group_labels, twin_labels
+from overparam.splits import label_bundles, label_groups, split
 from overparam.store import Checkpoint
 from overparam.threat import Threat, check_threat
 
@@ -92,7 +92,7 @@ def compare(
     """
     check_number(confidence, "confidence", low=0.01, high=1 - 1e-12)
     task = _checked_task(models, X, y, groups, threat, seed)
-    splitter, twins = as_splitter(cv), twin_labels(task.X)
+    splitter, twins = LeaveOneOut() if cv == "loo" else cv, label_bundles(task.X)
     found: dict[str, list[HeldOutErrors]] = {name: [] for name in task.models}
     if type(splitter) is LeaveOneOut and groups is None and twins.any():
         rows = np.argsort(twins, kind="stable")
@@ -101,12 +101,12 @@ def compare(
             if _has_leave_one_out_formula(model):
                 found[name] = [HeldOutErrors.of(leave_one_out(model, task.X, task.y, threat), rows)]
     else:
-        folds = LeakFreeSplit(splitter).split(task.X, task.y, task.groups)
+        folds = split(splitter, task.X, task.y, task.groups)
         splits = [Split(test, train) for train, test in folds]
     if not splits:
         raise ValueError("cv gave no splits; give at least one pair of training and test rows.")
 
-    pieces = [Piece(name, split) for split in splits for name in found if not found[name]]
+    pieces = [Piece(name, each) for each in splits for name in found if not found[name]]
     failures: dict[str, str] = {}
     outcomes = run_fits(task, pieces, checkpoint, n_jobs, progress)
     for piece, errors in zip(pieces, outcomes, strict=True):
@@ -120,8 +120,8 @@ def compare(
     if failures:
         warnings.warn(reasons, FitFailedWarning, stacklevel=2)
 
-    rows = np.concatenate([split.test for split in splits])
-    fold_of_row = np.repeat(np.arange(len(splits)), [len(split.test) for split in splits])
+    rows = np.concatenate([each.test for each in splits])
+    fold_of_row = np.repeat(np.arange(len(splits)), [len(each.test) for each in splits])
     if len(splits) == 1:
         units = (twins if task.groups is None else task.groups)[rows]
         blocks = Blocks(np.unique(units, return_inverse=True)[1], overlap=0.0)
@@ -166,7 +166,7 @@ def _checked_task(
         X = as_finite_array(X, "X", ndim=2)
     targets = as_finite_array(y, "y", ndim=(1, 2))
     check_row_counts(X.shape[0], len(targets))
-    labels = None if groups is None else group_labels(groups, len(targets))
+    labels = None if groups is None else label_groups(groups, len(targets))
     named = {str(name): model for name, model in models.items()}
     return Task(named, X, targets, labels, threat, seed)
 

@@ -2,87 +2,261 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
-from sklearn import model_selection
 
 from overparam._memory import require_memory
-from overparam._typing import Indices, MatrixLike
-from overparam._validation import as_finite_array, check_count
-from overparam.splits._equal_rows import label_duplicates
-
-# These treat all rows alike, so they may just as well deal out whole bundles of rows.
-_ORDERLESS = (
-    model_selection.KFold,
-    model_selection.RepeatedKFold,
-    model_selection.ShuffleSplit,
-    model_selection.LeaveOneOut,
-    model_selection.LeavePOut,
+from overparam._options import by_interface, option
+from overparam._typing import Array, Indices, MatrixLike, Seed
+from overparam._validation import check_choice, check_count
+from overparam.splits._labels import (
+    join_labels,
+    label_bundles,
+    label_groups,
 )
+from overparam.splits._serial import serial_reach
+
+Scheme = Literal["shuffled", "time", "leave-one-out", "given"]
+
+_LARGEST_BUNDLE = 0.5
+"""If twins chain more than this share of the rows together, groups are dealt out one by one."""
+_LONGEST_GAP = 0.25
+"""The most rows left out before a later stretch, as a share of those before it."""
 
 
 class Fold(NamedTuple):
-    """The rows of one split."""
+    """The positions of the rows on each side of one split."""
 
     train: Indices
     test: Indices
 
 
-class LeakFreeSplit:
-    """Wrap any scikit-learn ``cv`` so that duplicate rows, and groups, are never split.
+@dataclass(frozen=True)
+class Folds:
+    """A value for ``cv`` that says more than a number; ``cv=5`` is ``Folds(5)``.
 
-    A splitter that ignores order deals out whole groups, or else whole sets of duplicates. Any
-    other keeps its test rows, and their twins and group mates are taken out of training.
+    Parameters
+    ----------
+    count : int, default=5
+    repeats : int, default=1
+        The number of shuffles. Folds in time order are made once.
+    order : {"auto", "shuffled", "time"}, default="auto"
+        ``"auto"`` is ``"time"`` if the rows depend on their neighbours, else ``"shuffled"``.
+    seed : int, optional
+        Replaces the seed of the function or estimator that makes the folds.
     """
 
-    def __init__(self, cv: Any) -> None:
-        self.cv = cv
+    count: int = 5
+    repeats: int = 1
+    order: str = "auto"
+    seed: int | None = None
 
-    def split(self, X: MatrixLike, y: Any = None, groups: Any = None) -> Iterator[Fold]:
-        """Yield the folds."""
-        labels = [twin_labels(X)]
+    def __post_init__(self) -> None:
+        check_count(self.count, "cv", low=2)
+        check_count(self.repeats, "repeats")
+        check_choice(self.order, "order", ("auto", "shuffled", "time"))
+
+
+class Dependence:
+    """What ties the rows of a table together: twins, groups and time.
+
+    Attributes
+    ----------
+    bundles : ndarray of int
+        Rows with one label are dealt to one side.
+    joined : ndarray of int
+        The same, unless twins chain most groups together: then ``bundles`` are the groups.
+    times : ndarray of int
+        Each row's rank in time; rows of one moment share it.
+    """
+
+    def __init__(
+        self, X: MatrixLike, y: Any = None, groups: Any = None, times: MatrixLike | None = None
+    ) -> None:
+        self._X, self._y, self._is_dated = X, y, times is not None
+        self.bundles = self.joined = twins = label_bundles(X)
+        self.noun = "distinct rows" if groups is None else "groups"
+        self.times = np.arange(len(twins)) if times is None else _ranks(times, len(twins))
+        self._direct = [twins]
         if groups is not None:
-            labels.append(group_labels(groups, len(labels[0])))
-        for number, (train, test) in enumerate(self._deal(X, y, groups, labels[-1]), 1):
-            for label in labels:
-                tested = np.zeros(len(label), dtype=bool)
-                tested[label[test]] = True
-                train = train[~tested[label[train]]]
-            if not (len(train) and len(test)):
-                raise ValueError(
-                    f"Split {number} has no test rows, or no training rows apart from duplicates "
-                    "and group mates of its test rows; test on rows that differ from the others."
-                )
-            yield Fold(train, test)
+            labels = label_groups(groups, len(twins))
+            self.bundles = self.joined = join_labels(twins, labels)
+            self._direct.append(labels)
+            largest = max(_LARGEST_BUNDLE * len(twins), np.bincount(labels).max())
+            if np.bincount(self.bundles).max() > largest:
+                self.bundles = labels
+        self.count = int(self.bundles.max()) + 1
 
-    def get_n_splits(self, X: MatrixLike, y: Any = None, groups: Any = None) -> int:
-        """Return the number of folds."""
-        return sum(1 for _ in self.split(X, y, groups))
+    @cached_property
+    def in_time_order(self) -> Indices:
+        """All rows, earliest first."""
+        return np.argsort(self.times, kind="stable")
 
-    def __repr__(self) -> str:
-        return f"LeakFreeSplit({self.cv!r})"
+    @cached_property
+    def first_rows(self) -> Indices:
+        """The earliest row of each bundle, in time order."""
+        rows = self.in_time_order
+        if self.count == len(rows):
+            return rows
+        return rows[np.sort(np.unique(self.bundles[rows], return_index=True)[1])]
 
-    def _deal(self, X: MatrixLike, y: Any, groups: Any, bundles: Indices) -> Iterator[Fold]:
-        splitter = as_splitter(self.cv)
-        rows = np.arange(len(bundles))
-        if type(splitter) not in _ORDERLESS:
-            options = {"groups": groups} if uses_groups(splitter) else {}
-            for train, test in splitter.split(X, y, **options):
-                yield Fold(rows[train], rows[test])
-            return
-        distinct, bundle = np.unique(bundles, return_inverse=True)
-        needed = splitter.n_splits if type(splitter) is model_selection.KFold else 2
-        if len(distinct) < needed:
-            raise ValueError(
-                f"Cannot make {needed} folds from n_samples={len(distinct)} "
-                f"{'distinct rows' if groups is None else 'groups'}; use fewer folds or more data."
-            )
-        n_bytes = splitter.get_n_splits(distinct) * rows.nbytes
-        require_memory(n_bytes, f"Splitting {len(rows):,} rows", "use fewer folds")
-        for sides in splitter.split(distinct):
-            yield Fold(*(np.flatnonzero(np.isin(bundle, side)) for side in sides))
+    @cached_property
+    def reach(self) -> int:
+        """Over how many bundles neighbours in time resemble each other; 0 if they do not."""
+        if self._y is None:
+            return 0
+        y = np.asarray(self._y, dtype=np.float64)
+        return serial_reach(self._X, y, self.first_rows, is_dated=self._is_dated)
+
+    @property
+    def bundles_are_separable(self) -> bool:
+        """Whether no twins lie in different bundles."""
+        return self.bundles is self.joined
+
+    def purged(self, train: Indices, test: Indices) -> Indices:
+        """Return the training rows that have no twin and no group mate among the test rows.
+
+        Rows that are tied to them only through a chain go too, unless that leaves none.
+        """
+        if self.bundles_are_separable and len(kept := _apart(train, test, self.joined)):
+            return kept
+        for labels in self._direct:
+            train = _apart(train, test, labels)
+        return train
+
+    def later_stretch(self, start: int, stop: int) -> Fold:
+        """Test on the bundles from ``start`` to ``stop`` in time, and train on earlier rows.
+
+        The last of those are left out, as far as they resemble the first test rows.
+        """
+        starts, rows = self.times[self.first_rows], self.in_time_order
+        begins = np.empty(self.count, dtype=np.intp)
+        begins[self.bundles[self.first_rows]] = starts
+        begun, end = begins[self.bundles[rows]], np.r_[starts, len(rows)][stop]
+        test = rows[(starts[start] <= begun) & (begun < end)]
+        gap = min(self.reach, int(_LONGEST_GAP * start))
+        cut = max(starts[start - gap], min(starts[0] + 1, starts[start]))
+        return Fold(self.purged(rows[self.times[rows] < cut], test), test)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldPlan:
+    """The folds of a table, and how they came about. Iterate over it for each `Fold`.
+
+    Attributes
+    ----------
+    scheme : {"shuffled", "time", "leave-one-out", "given"}
+    dependence : Dependence
+    tests : list of ndarray
+    trains : list of ndarray or None
+        None stands for all the other rows, which keeps leave-one-out small.
+    """
+
+    scheme: Scheme
+    dependence: Dependence
+    tests: list[Indices]
+    trains: list[Indices] | None
+
+    def __len__(self) -> int:
+        return len(self.tests)
+
+    def __getitem__(self, index: int) -> Fold:
+        test = self.tests[index]
+        if self.trains is None:
+            return Fold(np.delete(np.arange(len(self.dependence.bundles)), test), test)
+        return Fold(self.trains[index], test)
+
+    def __iter__(self) -> Iterator[Fold]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def split(
+    cv: Any,
+    X: MatrixLike,
+    y: Any = None,
+    groups: Any = None,
+    *,
+    seed: Seed | np.random.RandomState = 0,
+    times: MatrixLike | None = None,
+    weights: Array | None = None,
+) -> list[Fold]:
+    """Return folds in which no test row has a twin or a group mate among the training rows.
+
+    Parameters
+    ----------
+    cv : int, "loo", "time", Folds, splitter, iterable of (train, test) or None
+        A number gives shuffled folds, or later stretches predicted from earlier rows if the
+        rows depend on their neighbours. None is 5. A scikit-learn splitter that ignores order
+        deals out whole bundles; any other, and a list, keeps its test rows.
+    X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,) or (n_samples, n_targets), optional
+        Without it, rows are taken to be independent of their neighbours.
+    groups : array-like of shape (n_samples,), optional
+    seed : int or generator, default=0
+    times : array-like of shape (n_samples,), optional
+        When each row was measured, as dates or numbers. By default, rows are in time order.
+    weights : ndarray of shape (n_samples,), optional
+        Folds with no weight on one side are left out.
+    """
+    plan = plan_folds(cv, X, y, groups, seed=seed, times=times)
+    _require_room(len(plan), plan.dependence)
+    folds = [fold for fold in plan if weights is None or all(weights[side].any() for side in fold)]
+    if not folds:
+        raise ValueError(
+            "No fold has rows of positive weight both to train on and to test on; "
+            "give more rows a weight, or use another cv."
+        )
+    return folds
+
+
+def plan_folds(
+    cv: Any,
+    X: MatrixLike,
+    y: Any = None,
+    groups: Any = None,
+    *,
+    seed: Seed | np.random.RandomState = 0,
+    times: MatrixLike | None = None,
+) -> FoldPlan:
+    """Return the folds of `split`, with how they came about."""
+    from sklearn import model_selection as ms
+
+    rows = Dependence(X, y, groups, times)
+    if isinstance(cv, LeakFreeSplit):
+        cv = cv.cv
+    if isinstance(cv, str):
+        is_loo = check_choice(cv, "cv", ("loo", "time")) == "loo"
+        cv = ms.LeaveOneOut() if is_loo else Folds(order="time")
+    elif isinstance(cv, numbers.Number | None):
+        cv = Folds(check_count(5 if cv is None else cv, "cv", low=2))
+    if isinstance(cv, Folds):
+        if cv.order == "time":
+            return _checked("time", rows, _in_time_order(rows, cv.count))
+        if cv.order == "auto" and rows.reach and len(np.unique(rows.times[rows.first_rows])) > 2:
+            return _checked("time", rows, _in_time_order(rows, min(cv.count, rows.count - 1)))
+        _require_bundles(cv.count, rows)
+        state = _whole_seed(seed if cv.seed is None else cv.seed)
+        cv = ms.RepeatedKFold(n_splits=cv.count, n_repeats=cv.repeats, random_state=state)
+    if type(cv) is ms.LeaveOneOut and rows.bundles_are_separable:
+        _require_bundles(2, rows)
+        order = np.argsort(rows.bundles, kind="stable")
+        tests = np.split(order, np.bincount(rows.bundles).cumsum()[:-1])
+        return FoldPlan("leave-one-out", rows, tests, None)
+    # These treat all rows alike, so they may just as well deal out whole bundles.
+    if type(cv) in (ms.KFold, ms.RepeatedKFold, ms.ShuffleSplit, ms.LeaveOneOut, ms.LeavePOut):
+        _require_bundles(cv.n_splits if type(cv) is ms.KFold else 2, rows)
+        bundles = np.arange(rows.count)
+        _require_room(cv.get_n_splits(bundles), rows)
+        folds = [Fold(*(_rows_of(side, rows) for side in sides)) for sides in cv.split(bundles)]
+        is_shuffled = getattr(cv, "shuffle", hasattr(cv, "random_state"))
+        scheme: Scheme = "leave-one-out" if type(cv) is ms.LeaveOneOut else "given"
+        return _checked("shuffled" if is_shuffled else scheme, rows, folds)
+    if hasattr(cv, "split"):
+        cv = list(cv.split(X, y, **({"groups": groups} if uses_groups(cv) else {})))
+    return _checked("given", rows, _listed(cv, len(rows.bundles)))
 
 
 def uses_groups(cv: Any) -> bool:
@@ -92,43 +266,116 @@ def uses_groups(cv: Any) -> bool:
     return hasattr(cv, "split") and not isinstance(cv, str)
 
 
-def twin_labels(X: MatrixLike) -> Indices:
-    """Return a label below ``len(X)`` for each row, shared by rows with equal features."""
-    if hasattr(X, "tocsr"):
-        rows = X.tocsr(copy=True)
-        rows.sum_duplicates()
-        rows.eliminate_zeros()
-        parts = (np.split(part, rows.indptr[1:-1]) for part in (rows.indices, rows.data))
-        keys = [
-            columns.tobytes() + values.tobytes() for columns, values in zip(*parts, strict=True)
-        ]
-        return group_labels(np.array(keys, dtype=object), len(keys))
-    try:
-        return label_duplicates(as_finite_array(X, "X", ndim=2))
-    except ValueError:
-        if np.ndim(X) != 2:
-            raise
-    # A pipeline may encode text or fill gaps, so such tables are split too.
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(X), index=False)
-    return group_labels(hashes, len(hashes))
-
-
-def group_labels(groups: Any, n_samples: int) -> Indices:
-    """Number the groups in order of appearance."""
-    if np.shape(groups) != (n_samples,):
+def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
+    _require_bundles(count + 1, rows, count)
+    starts = rows.times[rows.first_rows]
+    cuts = rows.count - rows.count // (count + 1) * np.arange(count, 0, -1)
+    # Rows of one moment stay together.
+    cuts = np.unique(np.searchsorted(starts, starts[cuts]))
+    cuts = cuts[cuts > 0].tolist() or [int(np.searchsorted(starts, starts[0], side="right"))]
+    if cuts[0] == rows.count:
         raise ValueError(
-            f"groups has shape {np.shape(groups)} for {n_samples} rows; give one label for each."
+            f"All the {rows.noun} begin at the same time, so none can be predicted from earlier "
+            f"ones; use {option('cv', count)}."
         )
-    labels: Indices = pd.Series(groups).factorize()[0]
-    if labels.min() < 0:
-        raise ValueError(f"Row {labels.argmin()} has no group; fill it in or drop the row.")
-    return labels
+    return [rows.later_stretch(*ends) for ends in zip(cuts, [*cuts[1:], rows.count], strict=True)]
 
 
-def as_splitter(cv: Any) -> Any:
-    """Return the splitter that a number of folds, ``"loo"`` or a list of splits stands for."""
-    if isinstance(cv, numbers.Number):
-        return model_selection.KFold(check_count(cv, "cv", low=2))
-    if isinstance(cv, str) and cv == "loo":
-        return model_selection.LeaveOneOut()
-    return model_selection.check_cv(cv)
+def _apart(train: Indices, test: Indices, labels: Indices) -> Indices:
+    is_tested = np.zeros(len(labels), dtype=bool)
+    is_tested[labels[test]] = True
+    return train[~is_tested[labels[train]]]
+
+
+def _rows_of(bundles: Indices, rows: Dependence) -> Indices:
+    is_chosen = np.zeros(rows.count, dtype=bool)
+    is_chosen[bundles] = True
+    return np.flatnonzero(is_chosen[rows.bundles])
+
+
+def _listed(splits: Any, n_samples: int) -> list[Fold]:
+    rows = np.arange(n_samples)
+    try:
+        return [Fold(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
+    except (TypeError, IndexError, ValueError) as error:
+        raise ValueError(
+            f"cv is not valid for {n_samples} rows ({error}); use a number of folds, a splitter, "
+            "or pairs of training and test row positions."
+        ) from None
+
+
+def _checked(scheme: Scheme, rows: Dependence, folds: list[Fold]) -> FoldPlan:
+    if not folds:
+        raise ValueError("cv gave no splits; give at least one pair of training and test rows.")
+    tests, trains = [fold.test for fold in folds], [rows.purged(*fold) for fold in folds]
+    for number, (train, test) in enumerate(zip(trains, tests, strict=True), 1):
+        if not len(test):
+            raise ValueError(f"Split {number} has no test rows; give each split at least one.")
+        if not len(train):
+            raise nothing_to_train_on(f"Split {number}" if len(folds) > 1 else "The split")
+    return FoldPlan(scheme, rows, tests, trains)
+
+
+def nothing_to_train_on(subject: str) -> ValueError:
+    """Return the error for a split whose training rows all repeat its test rows."""
+    return ValueError(
+        f"Nothing is left to train on. {subject} has no training rows apart from duplicates and "
+        "group mates of its test rows; test on other samples, or "
+        + by_interface("let cv=5 hold out whole groups.", "leave out --test to cross-validate.")
+    )
+
+
+def _require_bundles(needed: int, rows: Dependence, count: int | None = None) -> None:
+    if rows.count < needed:
+        counted = by_interface(f"n_samples={rows.count}", str(rows.count))
+        advice = by_interface("fewer folds", "a smaller --cv")
+        raise ValueError(
+            f"Cannot make {count or needed} folds from {counted} {rows.noun}; "
+            f"use {f'{advice} or ' if rows.count > 1 else ''}more data."
+        )
+
+
+def _require_room(n_folds: int, rows: Dependence) -> None:
+    task = f"Splitting {len(rows.bundles):,} rows"
+    require_memory(n_folds * rows.bundles.nbytes, task, "use fewer folds")
+
+
+def _whole_seed(seed: Any) -> int:
+    if isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32:
+        return int(seed)
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**32, size=4, dtype=np.uint32)
+    try:
+        return int(np.random.default_rng(seed).integers(2**32))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The seed or random_state {seed!r} is not valid; use a whole number >= 0 "
+            "or a NumPy generator."
+        ) from None
+
+
+def _ranks(times: MatrixLike, n_samples: int) -> Indices:
+    import pandas as pd
+
+    if np.shape(times) != (n_samples,):
+        raise ValueError(
+            f"times has shape {np.shape(times)} for {n_samples} rows; give one for each."
+        )
+    values = pd.Series(times)
+    if pd.api.types.infer_dtype(values) == "string":
+        raise ValueError("times holds text, which has no order in time; use pd.to_datetime(times).")
+    ranks: Indices = values.factorize(sort=True)[0]
+    if ranks.min() < 0:
+        raise ValueError(f"Row {ranks.argmin()} has no time; fill it in or drop the row.")
+    return ranks
+
+
+class LeakFreeSplit:
+    """`split` as a scikit-learn splitter."""
+
+    def __init__(self, cv: Any) -> None:
+        self.cv = cv
+
+    def split(self, X: MatrixLike, y: Any = None, groups: Any = None) -> Iterator[Fold]:
+        """Yield the folds."""
+        return iter(split(self.cv, X, y, groups))

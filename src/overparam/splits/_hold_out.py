@@ -1,0 +1,140 @@
+"""A single test set: drawn from the table, given by the user, or the end of a record."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from overparam._options import by_interface, option
+from overparam._typing import Array, Indices, MatrixLike
+from overparam._validation import as_regression_data, check_number, column_names
+from overparam.splits._folds import Dependence, Fold, nothing_to_train_on
+
+
+@dataclass(frozen=True, eq=False)
+class HoldOut:
+    """Training and test rows for each repeat of an experiment.
+
+    Attributes
+    ----------
+    bundles : ndarray of int or None
+        The labels of the rows that stay together, if each repeat draws its own test rows.
+    fixed : Fold or None
+        The two sides otherwise: a given test set, or the latest rows.
+    n_train : int
+        The number of training rows in every repeat.
+    """
+
+    bundles: Indices | None
+    fixed: Fold | None
+    n_train: int
+
+    @classmethod
+    def of(
+        cls,
+        X: MatrixLike,
+        y: Array | None,
+        test_size: float,
+        groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
+    ) -> Self:
+        """Hold out a share of the rows: at random, or the latest if they depend on neighbours.
+
+        Without ``y``, rows are taken to be independent of their neighbours.
+        """
+        if not 0 < check_number(test_size, "test_size", high=1) < 1:
+            raise ValueError(
+                f"{option('test_size', test_size)} leaves one side empty; use a share such as 0.2."
+            )
+        rows = Dependence(X, y, groups, times)
+        n_rows = len(rows.bundles)
+        if rows.reach:
+            start = max(1, rows.count - math.ceil(round(test_size * rows.count, 9)))
+            if len((fold := rows.later_stretch(start, rows.count)).train) >= 2:
+                return cls(None, fold, len(fold.train))
+        bundles = rows.joined
+        # Whichever bundle comes last must fit into the test set whole.
+        n_test = max(math.ceil(round(test_size * n_rows, 9)), int(np.bincount(bundles).max()))
+        if n_rows - n_test < 2:
+            raise ValueError(
+                f"{n_rows} rows, with duplicates and groups kept together, leave fewer than 2 "
+                "for training; give more distinct rows, or a separate test set."
+            )
+        return cls(bundles, None, n_rows - n_test)
+
+    @classmethod
+    def given(cls, X: MatrixLike, n_test: int, groups: MatrixLike | None = None) -> Self:
+        """Test on the last ``n_test`` rows, and train on the others that `purge` keeps."""
+        n_rows = np.shape(X)[0]
+        train = purge(X, n_test, groups)
+        return cls(None, Fold(train, np.arange(n_rows - n_test, n_rows)), len(train))
+
+    def draw(self, rng: np.random.Generator, n_samples: int) -> Fold:
+        """Return ``n_samples`` training rows in random order, and the test rows."""
+        if self.fixed is not None:
+            train, test = self.fixed
+            return Fold(train[rng.permutation(len(train))[:n_samples]], test)
+        assert self.bundles is not None
+        turns = rng.permutation(self.bundles.max() + 1)[self.bundles]
+        rows = rng.permutation(len(turns))
+        train = rows[np.argsort(turns[rows], kind="stable")][: self.n_train]
+        # What is left of a bundle that the count cuts in two is used on neither side.
+        return Fold(rng.permutation(train)[:n_samples], np.flatnonzero(turns > turns[train[-1]]))
+
+
+def purge(X: MatrixLike, n_test: int, groups: MatrixLike | None = None) -> Indices:
+    """Return the training rows that have no twin and no group mate in a given test set.
+
+    ``X`` and ``groups`` hold the training rows, and then the ``n_test`` test rows.
+    """
+    rows = np.arange(np.shape(X)[0])
+    train = Dependence(X, None, groups).purged(rows[:-n_test], rows[-n_test:])
+    if not len(train):
+        raise nothing_to_train_on("The table")
+    return train
+
+
+def check_test_set(test: Any, X: MatrixLike, y: MatrixLike) -> tuple[Array, Array]:
+    """Return ``test=(X_test, y_test)`` as arrays, if it has the columns of the user's X and y."""
+    if not isinstance(test, tuple | list) or len(test) != 2:
+        raise ValueError("test must be a pair; use test=(X_test, y_test).")
+    arrays = as_regression_data(*test, suffix="_test")
+    for name, ours, theirs, array in zip("Xy", (X, y), test, arrays, strict=True):
+        width, test_width = (math.prod(np.shape(each)[1:]) for each in (ours, array))
+        if width != test_width:
+            raise ValueError(
+                f"{name} has {width} columns but {name}_test has {test_width}; "
+                "give both the same columns."
+            )
+        if (names := column_names(ours)) and column_names(theirs) not in (None, names):
+            raise ValueError(
+                f"{name} and {name}_test have other column names, or another order; "
+                f"use {name}_test[{name}.columns]."
+            )
+    return arrays
+
+
+def cut_records(lengths: Sequence[int], test_size: float, shortest: int) -> list[int]:
+    """Return how many of each record's samples train; the later ones test.
+
+    Each part has at least ``shortest`` samples. Records too short to cut go to one side whole,
+    the earliest to training.
+    """
+    share = check_number(test_size, "test_size", high=1)
+    sizes = np.array(lengths)
+    cuts = np.rint(sizes * (1 - share)).astype(int)
+    whole = np.flatnonzero(np.minimum(cuts, sizes - cuts) < shortest)
+    trained = np.r_[0, sizes[whole].cumsum()]
+    misses = np.abs(trained - (1 - share) * trained[-1])
+    if len(whole) == len(sizes):
+        if len(sizes) == 1 or share in (0, 1):
+            raise ValueError(
+                f"A test share of {share:g} cuts a record into {cuts[0]} and {sizes[0] - cuts[0]} "
+                f"samples, but each part needs more than the longest lag, {shortest - 1}; "
+                f"change {by_interface('test_size', '--test-size')} or the lags."
+            )
+        misses[[0, -1]] = np.inf
+    cuts[whole] = np.where(np.arange(len(whole)) < misses.argmin(), sizes[whole], 0)
+    return [int(cut) for cut in cuts]
