@@ -8,7 +8,7 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.model_selection import KFold
 
 import overparam as op
-from overparam.frontier._pivoting import PivotingLasso
+from overparam.frontier._best import PivotingLasso
 from overparam.plots._coefficient_path import plot_coefficient_path
 from tests.adversarial.random_problems import correlated
 

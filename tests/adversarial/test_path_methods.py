@@ -7,9 +7,11 @@ import pytest
 
 import overparam as op
 from overparam.solvers.adversarial import Settings, TrainingSet, fit_radii, solve_adversarial
-from overparam.solvers.adversarial._interior_point import InteriorPoint
-from overparam.solvers.adversarial._linear_newton import LinearNewtonSystem
-from overparam.solvers.adversarial._newton import NewtonSystem
+from overparam.solvers.adversarial._interior_point import (
+    InteriorPoint,
+    LinearNewtonSystem,
+    NewtonSystem,
+)
 from tests.adversarial.random_problems import correlated, objective, random_problem
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")

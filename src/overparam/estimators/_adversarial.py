@@ -42,6 +42,7 @@ class CertifiedModel(LinearModel):
             np.array([fit.intercept for fit in fits]) if y.ndim == 2 else fits[0].intercept
         )
         self.duality_gap_ = max(fit.duality_gap for fit in fits)
+        self.solver_ = per_target([fit.solver for fit in fits])
         # A closed-form answer counts as one step, as scikit-learn expects.
         self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
 
@@ -81,6 +82,10 @@ class AdversarialRegressor(CertifiedModel):
     duality_gap_ : float
         A proven bound on the objective's relative distance from its minimum; the largest over
         the targets, which are fitted separately.
+    solver_ : str or ndarray of shape (n_targets,)
+        The method that found the fit: "zero", "least-squares", "interpolator", "homotopy",
+        "kernel-newton", "row-screening", "working-set" or "interior-point". The last two end in
+        "-qr" if Cholesky factors were not accurate enough.
     n_iter_ : int
     n_features_in_ : int
     feature_names_in_ : ndarray of str, if ``X`` has column names
@@ -167,7 +172,7 @@ class AdversarialRegressorCV(CertifiedModel):
     cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_radii)
         Held-out mean squared error at each radius, clean and in the exact worst case. The least
         of them is optimistic as an estimate; audit on other rows.
-    coef_, intercept_, duality_gap_, n_iter_, n_features_in_, feature_names_in_
+    coef_, intercept_, duality_gap_, solver_, n_iter_, n_features_in_, feature_names_in_
         Of the final fit on all rows, as in `AdversarialRegressor`.
     """
 

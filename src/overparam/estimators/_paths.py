@@ -21,7 +21,7 @@ from overparam.estimators._seeds import as_generator
 from overparam.jobs import run_pieces
 from overparam.losses import SQUARED_ERROR
 from overparam.solvers import lasso_path, pls_path
-from overparam.solvers.adversarial import TrainingSet, interpolate, trace_path
+from overparam.solvers.adversarial import TrainingSet, fit_path, interpolate
 from overparam.splits import Fold, LeakFreeSplit
 from overparam.threat import Threat, check_threat, lp_norm
 
@@ -34,8 +34,8 @@ def adversarial_family(
     data: TrainingSet, radii: Array, tol: float = 1e-7, max_iter: int = 300
 ) -> Models:
     """Train adversarially at each radius."""
-    path = trace_path(data, radii, tol, max_iter)
-    return path.coefs, path.intercepts
+    fits = fit_path(data, radii, tol, max_iter)
+    return np.array([fit.coef for fit in fits]), np.array([fit.intercept for fit in fits])
 
 
 def ridge_family(data: TrainingSet, alphas: Array) -> Models:

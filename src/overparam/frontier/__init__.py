@@ -1,7 +1,5 @@
 """What robustness costs in accuracy."""
 
-from overparam.frontier._best import best_frontier
-from overparam.frontier._result import Frontier
-from overparam.frontier._trace import trace_frontier
+import lazy_loader
 
-__all__ = ["Frontier", "best_frontier", "trace_frontier"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

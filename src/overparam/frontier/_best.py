@@ -6,22 +6,46 @@ minimiser of the worst-case risk. Both R and h are convex, and a penalty path fi
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
+from scipy.linalg import lapack
 
+from overparam._arrays import EPS
+from overparam._memory import require_memory
 from overparam._threads import single_threaded_blas
-from overparam._typing import Array, Seed
+from overparam._typing import Array, Indices, Seed
 from overparam._validation import check_count
-from overparam.frontier._population import population_path
 from overparam.frontier._result import Frontier, tabulate
+from overparam.solvers.adversarial import AdversarialFit, Settings, TrainingSet, fit_radii
 from overparam.sources import GaussianModel, GaussianSource, leading_threat
-from overparam.threat import Threat
+from overparam.threat import Threat, lp_norm
 
-# Low enough for features whose units differ by many orders of magnitude.
+PenaltyPath = Callable[[float], Array]
+"""Maps a level in (0, 1] to coefficients: the most accurate ones near 0, and about zero at 1."""
+
 _LEAST_LEVEL = 1e-30
+"""Low enough for features whose units differ by many orders of magnitude."""
+_COARSE_LEVELS = 36
+"""A little over one for each decade, which brackets the least worst-case risk."""
+_CLEAR_RISE = 1e-6
+"""A relative rise of the risk that the solvers' tolerance cannot explain."""
+_TIE = 1e-12
+_LOG_LEVEL_TOLERANCE = 1e-6
 _THREADED_FEATURES = 2000
+"""Below this, NumPy's and SciPy's thread pools slow each other more than they help."""
+_SLIGHT_WEIGHT = 1e-12
+"""The attack changes the errors of rows with this weight by a millionth of its size."""
+_LEAST_TRAINING_LEVEL = 1e-7
+"""Below this the penalty is lost in rounding, and least squares is the answer."""
+_LEAST_RECIPROCAL_CONDITION = 1e-8
+"""Pivoting works on a Gram matrix and its inverse, and needs half of their digits."""
+_MOST_LEGS = 100
+_GUESSES = 8
+"""Pivoting that needs more guesses of the signs is usually cycling."""
 
 
 def best_frontier(
@@ -54,37 +78,40 @@ def best_frontier(
     model = _as_model(source, n_features, seed)
     threat = leading_threat(threat, len(model.coef), model.feature_names)
     n_points = check_count(n_points, "n_points", low=2)
-    # Products and factorisations alternate between NumPy's thread pool and SciPy's.
     with single_threaded_blas(when=len(model.coef) < _THREADED_FEATURES):
         try:
-            coefs = _efficient_models(model, threat, n_points, tuned=True)
+            coefs = _efficient_models(model, threat, n_points, specialised=True)
         except np.linalg.LinAlgError:
-            coefs = _efficient_models(model, threat, n_points, tuned=False)
+            # The features are nearly dependent, which only the general solver handles.
+            coefs = _efficient_models(model, threat, n_points, specialised=False)
     intercepts = np.zeros(n_points)
     risks = exact_risks(model, coefs, intercepts, threat)
     table = tabulate("best possible", np.full(n_points, np.nan), risks, coefs, threat)
     return Frontier(table, coefs, intercepts, threat)
 
 
-def _efficient_models(model: GaussianModel, threat: Threat, count: int, *, tuned: bool) -> Array:
+def _efficient_models(
+    model: GaussianModel, threat: Threat, count: int, *, specialised: bool
+) -> Array:
     """Return coefficients from those of least worst-case risk to those of least clean risk."""
-    family = cache(population_path(model, threat, tuned=tuned))
+    path = cache(_population_path(model, threat, specialised=specialised))
 
     def worst(log_level: float) -> float:
-        return model.adversarial_risk(family(math.exp(log_level)), threat)
+        return model.adversarial_risk(path(math.exp(log_level)), threat)
 
     # The risk has one minimum along the path, but flat ends that would mislead a search.
-    grid, values = np.linspace(0.0, math.log(_LEAST_LEVEL), 36), np.full(36, np.inf)
+    grid = np.linspace(0.0, math.log(_LEAST_LEVEL), _COARSE_LEVELS)
+    values = np.full(len(grid), np.inf)
     for index, point in enumerate(grid):
         values[index] = worst(point)
-        if values[index] > values.min() * (1 + 1e-6):
+        if values[index] > values.min() * (1 + _CLEAR_RISE):
             break
-    index = int(np.argmax(values <= values.min() * (1 + 1e-12)))
+    index = int(np.argmax(values <= values.min() * (1 + _TIE)))
     bounds = grid[min(index + 1, len(grid) - 1)], grid[max(index - 1, 0)]
-    found = optimize.minimize_scalar(worst, bounds=bounds, options={"xatol": 1e-6})
+    found = optimize.minimize_scalar(worst, bounds=bounds, options={"xatol": _LOG_LEVEL_TOLERANCE})
     top = math.exp(found.x if found.fun < values[index] else grid[index])
     levels = np.maximum(top * np.linspace(1, 0, count) ** 2, _LEAST_LEVEL)
-    return np.array([family(level) for level in levels])
+    return np.array([path(level) for level in levels])
 
 
 def exact_risks(model: GaussianModel, coefs: Array, intercepts: Array, threat: Threat) -> Array:
@@ -107,3 +134,194 @@ def _as_model(source: object, n_features: int | None, seed: Seed) -> GaussianMod
             "The best frontier is known only for a Gaussian source; use trace_frontier for data."
         )
     return source.model(check_count(n_features, "n_features"), seed)
+
+
+def _population_path(model: GaussianModel, threat: Threat, *, specialised: bool) -> PenaltyPath:
+    """Return the minimisers of the model's clean risk under a penalty on the threat's shift.
+
+    The ``specialised`` methods, for p = 2 and infinity, raise LinAlgError on dependent features.
+    """
+    if threat.is_plain and threat.p == 2 and model.test is None:
+        return _spectral_path(model)
+    truth, m = model.test or model, len(model.coef)
+    require_memory(
+        80.0 * len(truth.coef) ** 2, f"The best frontier of {m:,} features", "use fewer features"
+    )
+    to_coef, scale = _attacked_coordinates(threat, m)
+    # The risk is a least-squares error on the rows of the covariance's square root.
+    root = truth.covariance.sqrt().to_dense()
+    design = root[:, :m] if to_coef is None else root[:, :m] @ to_coef
+    data = TrainingSet(design, root @ truth.coef, None, Settings(threat.p, scale, False))
+    methods = {2.0: _ridge_path, math.inf: _lasso_path} if specialised and data.zero_radius else {}
+    path = methods.get(threat.p, _training_path)(data)
+    return path if to_coef is None else lambda level: to_coef @ path(level)
+
+
+def has_best_frontier(threat: Threat, n_features: int) -> bool:
+    """Return whether ``max_features`` leaves the shift a plain norm; it never binds for p = 1."""
+    directions = n_features if threat.basis is None else threat.basis.shape[1]
+    return threat.p == 1 or (threat.max_features or directions) >= directions
+
+
+def _spectral_path(model: GaussianModel) -> PenaltyPath:
+    """For a plain l2 ball the path is the population's ridge path, which needs no matrix."""
+    covariance = model.covariance
+    eigenvalues = covariance.eigenvalues
+
+    def path(level: float) -> Array:
+        kept = eigenvalues * (1 - level)
+        shrinkage = kept / (kept + level * (eigenvalues.max() or 1.0))
+        return covariance.with_eigenvalues(shrinkage).apply(model.coef)
+
+    return path
+
+
+def _ridge_path(data: TrainingSet) -> PenaltyPath:
+    spectrum = data.spectrum
+    values, along = spectrum.values, data.problem.y @ spectrum.left / spectrum.unit
+
+    def path(level: float) -> Array:
+        gains = values * (1 - level) / (values**2 * (1 - level) + level)
+        return data.restore(spectrum.coef(along * gains))[0]
+
+    return path
+
+
+def _lasso_path(data: TrainingSet) -> PenaltyPath:
+    lasso = PivotingLasso(data.problem.X, data.problem.y)
+    return lambda level: data.restore(lasso.solve(level * lasso.zero_penalty))[0]
+
+
+def _training_path(rows: TrainingSet) -> PenaltyPath:
+    """Pose ``R(b) + (a + radius * ||b||_q)^2`` as adversarial training, for a constant ``a``.
+
+    The rows that give R get large values and slight weights, so the attack hardly touches them;
+    it falls on one more row, which has no features.
+    """
+    lift = _SLIGHT_WEIGHT**-0.5
+    data = TrainingSet(
+        np.vstack([rows.X * lift, np.zeros(rows.X.shape[1])]),
+        np.append(rows.y * lift, lp_norm(rows.y, 2)),
+        np.append(np.full(len(rows.y), _SLIGHT_WEIGHT), 1.0),
+        rows.settings,
+    )
+    last: AdversarialFit | None = None
+
+    def path(level: float) -> Array:
+        nonlocal last
+        radius = level * data.zero_radius if level > _LEAST_TRAINING_LEVEL else 0.0
+        (last,) = fit_radii(data, [radius], tol=1e-8, max_iter=300, start=last)
+        return last.coef
+
+    return path
+
+
+def _attacked_coordinates(threat: Threat, m: int) -> tuple[Array | None, Array | None]:
+    """Return a change of coordinates, if one is needed, in which the threat is a scaled ball."""
+    if not has_best_frontier(threat, m):
+        raise ValueError(
+            "The best frontier is not available for a threat with max_features; leave that out, "
+            "or use trace_frontier."
+        )
+    if threat.basis is None:
+        return None, threat.scale
+    directions = threat.basis.shape[1]
+    gains = threat.pull_back(np.eye(m)).T
+    unseen = linalg.null_space(gains)
+    if unseen.shape[1] != m - directions:
+        raise ValueError(
+            "The best frontier needs a basis of independent directions; drop the dependent ones."
+        )
+    scale = np.concatenate([np.ones(directions), np.zeros(m - directions)])
+    return np.hstack([linalg.pinv(gains), unseen]), scale
+
+
+class _Segment(NamedTuple):
+    """For fixed signs, coefficients and correlations are ``[1, penalty] @`` these two rows."""
+
+    signs: Array
+    coef: Array
+    correlation: Array
+
+
+class PivotingLasso:
+    """Minimise ``||y - X @ coef||**2 / 2 + penalty * ||coef||_1`` at penalties in any order.
+
+    A homotopy takes a step for each column that enters, and on a population's path they all do.
+    Block principal pivoting (Júdice and Pires, 1994) guesses all signs at once, solves for them,
+    and corrects those that break the optimality conditions.
+
+    Raises LinAlgError if the columns are nearly dependent.
+    """
+
+    def __init__(self, X: Array, y: Array) -> None:
+        gram = X.T @ X
+        self._sizes = np.sqrt(gram.diagonal())
+        if not self._sizes.all():
+            raise np.linalg.LinAlgError("A column is zero.")
+        self._gram = gram / self._sizes / self._sizes[:, None]
+        factor = linalg.cholesky(self._gram, check_finite=False)
+        reciprocal = lapack.dpocon(factor, np.abs(self._gram).sum(axis=0).max())[0]
+        if reciprocal < _LEAST_RECIPROCAL_CONDITION:
+            raise np.linalg.LinAlgError("The columns are nearly dependent.")
+        upper = lapack.dpotri(factor)[0]
+        self._inverse = np.ascontiguousarray(upper + np.triu(upper, 1).T)
+        self._target = y @ X / self._sizes
+        self._rounding = 16 * EPS / reciprocal * np.abs(self._target).max()
+        self.zero_penalty = float(np.abs(self._target * self._sizes).max())
+        self._solved = {self.zero_penalty: self._segment(np.zeros(len(gram)))}
+
+    def solve(self, penalty: float) -> Array:
+        """Return the coefficients at a positive penalty."""
+        goals = [penalty]
+        for _ in range(_MOST_LEGS):
+            goal = goals[-1]
+            nearest = min(self._solved, key=lambda known: abs(math.log(known / goal)))
+            segment, is_optimal = self._pivot(self._solved[nearest], goal)
+            if not is_optimal:
+                # Guesses from farther away can cycle, so go half the way first.
+                goals.append(math.sqrt(nearest * goal))
+                continue
+            self._solved[goals.pop()] = segment
+            if not goals:
+                coef: Array = [1, penalty] @ segment.coef
+                return np.where(coef * segment.signs > 0, coef / self._sizes, 0.0)
+        raise np.linalg.LinAlgError("Rounding keeps the signs from settling.")
+
+    def _pivot(self, segment: _Segment, penalty: float) -> tuple[_Segment, bool]:
+        """Correct the signs until they are optimal, or until that stops making progress."""
+        point, limit = np.array([1, penalty]), penalty / self._sizes + self._rounding
+        faults = math.inf
+        for guess in range(_GUESSES):
+            correlation = point @ segment.correlation
+            leaving = point @ segment.coef * segment.signs < -self._rounding
+            entering = (segment.signs == 0) & (np.abs(correlation) > limit)
+            before, faults = faults, int((leaving | entering).sum())
+            if not faults or (guess > 2 and faults >= before):
+                break
+            signs = np.where(entering, np.sign(correlation), segment.signs * ~leaving)
+            segment = self._segment(signs)
+        return segment, not faults
+
+    def _segment(self, signs: Array) -> _Segment:
+        """Solve for the support through the Gram matrix, or for the rest through its inverse."""
+        inside, outside = np.flatnonzero(signs), np.flatnonzero(signs == 0)
+        wanted = np.array([self._target, -signs / self._sizes])
+        if len(inside) <= len(outside):
+            coef, fitted = _solve_block(self._gram, inside, wanted)
+            correlation = -fitted
+            correlation[0] += self._target
+        else:
+            unbound = wanted @ self._inverse
+            correlation, excess = _solve_block(self._inverse, outside, unbound)
+            coef = (unbound - excess) * np.abs(signs)
+        return _Segment(signs, coef, correlation)
+
+
+def _solve_block(matrix: Array, block: Indices, wanted: Array) -> tuple[Array, Array]:
+    """Return rows, zero off ``block``, whose image matches ``wanted`` on it; and that image."""
+    solution, rows = np.zeros_like(wanted), matrix[block]
+    if len(block):
+        square = rows.take(block, axis=1).T
+        solution[:, block] = lapack.dposv(square, wanted[:, block].T, 1, overwrite_a=True)[1].T
+    return solution, solution[:, block] @ rows

@@ -13,6 +13,9 @@ from overparam.threat import Threat
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_TIE = 1e-9
+"""Risks this close differ by rounding, which must not rank equal models."""
+
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
@@ -56,8 +59,7 @@ def tabulate(
     """Return the rows of one method; ``risks`` holds the clean and the worst-case ones."""
     clean, worst = risks
     no_worse = (clean <= clean[:, None]) & (worst <= worst[:, None])
-    # The margin keeps rounding from ranking equal models.
-    ahead = (clean < clean[:, None] * (1 - 1e-9)) | (worst < worst[:, None] * (1 - 1e-9))
+    ahead = (clean < clean[:, None] * (1 - _TIE)) | (worst < worst[:, None] * (1 - _TIE))
     return pd.DataFrame(
         {
             "method": method,

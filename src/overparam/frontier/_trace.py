@@ -24,8 +24,7 @@ from overparam.estimators import (
     ridge_family,
     weighted_folds,
 )
-from overparam.frontier._best import best_frontier, exact_risks
-from overparam.frontier._population import has_best_frontier
+from overparam.frontier._best import best_frontier, exact_risks, has_best_frontier
 from overparam.frontier._result import Frontier, join, tabulate
 from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.sources import GaussianModel

@@ -29,7 +29,7 @@ Steps = Iterator[Candidate | None]
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class TrainingProblem:
     """Minimise ``|| |y - X b - free f| + exposure * radius * ||b||_q ||^2`` over ``b`` and ``f``.
 
     ``free`` has orthonormal columns, to which ``X`` and ``y`` are orthogonal. ``exposure`` holds

@@ -1,4 +1,4 @@
-"""From a user's data to a `Problem`, and from its solution back to the user's units."""
+"""From a user's data to a `TrainingProblem`, and from its solution back to the user's units."""
 
 import math
 from contextlib import AbstractContextManager
@@ -11,11 +11,10 @@ from scipy import linalg
 from overparam._arrays import EPS
 from overparam._memory import require_memory
 from overparam._threads import single_threaded_blas
-from overparam._typing import Array, MatrixLike
+from overparam._typing import Array, Indices, MatrixLike
 from overparam._validation import as_regression_data, as_sample_weight, check_flag, column_names
 from overparam.solvers._spectrum import Spectrum, decompose
-from overparam.solvers.adversarial._problem import Candidate, Problem
-from overparam.solvers.adversarial._twins import sorted_row_labels
+from overparam.solvers.adversarial._problem import Candidate, TrainingProblem
 from overparam.threat import Threat, lp_norm
 
 
@@ -92,7 +91,7 @@ class TrainingSet:
         else:
             X /= self._x_size
         self._y_size = _norm(y) or 1.0
-        self.problem = Problem(X, y / self._y_size, free, exposure, settings.p)
+        self.problem = TrainingProblem(X, y / self._y_size, free, exposure, settings.p)
 
     @property
     def radius_unit(self) -> float:
@@ -144,9 +143,11 @@ class TrainingSet:
         """Return the candidate's objective in the user's units."""
         return candidate.objective * self.error_unit * self.error_unit
 
-    def restore(self, attacked: Array, free_coef: Array) -> tuple[Array, float]:
+    def restore(self, attacked: Array, free_coef: Array | None = None) -> tuple[Array, float]:
         """Turn the problem's coefficients into the user's, and the intercept."""
-        coefs, intercepts = self.restore_path(attacked[None], free_coef[None])
+        coefs, intercepts = self.restore_path(
+            attacked[None], None if free_coef is None else free_coef[None]
+        )
         return coefs[0], float(intercepts[0])
 
     def restore_path(self, attacked: Array, free_coefs: Array | None = None) -> tuple[Array, Array]:
@@ -221,3 +222,24 @@ def _norm(values: Array) -> float:
     if 1e-200 < squares < 1e200 or not flat.size:
         return math.sqrt(squares)
     return float(linalg.blas.dnrm2(flat))
+
+
+_LEADING_COLUMNS = 4
+
+
+def sorted_row_labels(X: Array, y: Array | None = None) -> Indices:
+    """Label the rows 0, 1, ... in lexicographic order; equal rows, with equal ``y``, share one."""
+    order = np.argsort(X[:, 0])
+    ranked = X[order, 0]
+    is_new = ranked[1:] != ranked[:-1]
+    # A few columns tell most rows apart, and sorting on all of a wide table is slow.
+    for columns in (X[:, :_LEADING_COLUMNS], X):
+        if is_new.all():
+            break
+        keys = columns.T if y is None else np.vstack([columns.T, y])
+        order = np.lexsort(keys[::-1])
+        ranked = keys[:, order]
+        is_new = (ranked[:, 1:] != ranked[:, :-1]).any(axis=0)
+    labels = np.zeros(len(X), dtype=np.intp)
+    labels[order[1:]] = np.cumsum(is_new)
+    return labels

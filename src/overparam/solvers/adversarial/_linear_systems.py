@@ -8,6 +8,9 @@ from scipy.linalg import lapack
 from overparam._typing import Array
 
 _BLOCK_SIZE = 2**19
+"""Entries weighted at once, so that no second copy of ``X`` is held."""
+_JITTERS = (1e-15, 1e-13, 1e-11, 1e-8, 1e-4)
+"""Shares by which a diagonal is raised in turn. The certificate catches a step that this spoils."""
 
 
 class Algebra(Enum):
@@ -22,6 +25,11 @@ class Algebra(Enum):
     QR_OF_COLUMNS = auto()
 
 
+def rows_are_cheaper(n_rows: int, n_columns: int) -> bool:
+    """Return whether to factor on the rows' side, whose solves take fewer products."""
+    return 3 * n_columns > 2 * n_rows
+
+
 def add_to_diagonal(matrix: Array, values: Array | float) -> None:
     """Add in place to the diagonal of a contiguous square matrix."""
     matrix.ravel(order="K")[:: len(matrix) + 1] += values
@@ -29,7 +37,7 @@ def add_to_diagonal(matrix: Array, values: Array | float) -> None:
 
 def cholesky(matrix: Array) -> Array:
     """Factor a positive semidefinite matrix, raising its diagonal as far as rounding demands."""
-    for jitter in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4):
+    for jitter in _JITTERS:
         factor: Array
         factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
@@ -49,12 +57,12 @@ class BorderedSystem:
 
     def __init__(self, factor: Array, free: Array) -> None:
         self._factor, self._free = factor, free
-        pushed = cholesky_solve(factor, free.T) if free.size else free.T
-        schur = pushed.dot(free)
+        image = cholesky_solve(factor, free.T) if free.size else free.T
+        schur = image.dot(free)
         if len(schur) > 1:
-            self._correction = cholesky_solve(cholesky(schur), pushed.T).T
+            self._correction = cholesky_solve(cholesky(schur), image.T).T
         else:
-            self._correction = pushed / schur if len(schur) else pushed
+            self._correction = image / schur if len(schur) else image
 
     def solve(self, rhs: Array) -> Array:
         dual = cholesky_solve(self._factor, rhs)
@@ -72,16 +80,16 @@ class RidgeSystem:
     def __init__(self, X: Array, free: Array, weights: Array, algebra: Algebra) -> None:
         n, k = X.shape
         self._X, self._free, self._weights = X, free, weights
-        careful = algebra is not Algebra.CHOLESKY
-        is_cheaper = 3 * (k + free.shape[1]) > 2 * n
-        self._is_wide = algebra is Algebra.QR_OF_ROWS if careful else is_cheaper
+        uses_qr = algebra is not Algebra.CHOLESKY
+        is_cheaper = rows_are_cheaper(n, k + free.shape[1])
+        self._is_wide = algebra is Algebra.QR_OF_ROWS if uses_qr else is_cheaper
         if self._is_wide:
-            factor = factor_gram(X.T, np.sqrt(weights[n:]), weights[:n], careful)
+            factor = factor_gram(X.T, np.sqrt(weights[n:]), weights[:n], uses_qr)
             self._bordered = BorderedSystem(factor, free)
         else:
             self._inverse = 1 / weights
             penalty = np.concatenate([self._inverse[n:], np.zeros(free.shape[1])])
-            self._factor = factor_gram(X, np.sqrt(self._inverse[:n]), penalty, careful, free)
+            self._factor = factor_gram(X, np.sqrt(self._inverse[:n]), penalty, uses_qr, free)
 
     def solve(self, base: Array, drift: Array | float, refinements: int) -> Array:
         """Return ``h`` for each row of ``base`` and of ``drift``."""
@@ -92,28 +100,30 @@ class RidgeSystem:
             h += self._solve(base + self._weights * h, error, h[..., :n] @ self._free)
         return h
 
-    def _solve(self, base: Array, drift: Array | float, leak: Array | float = 0.0) -> Array:
+    def _solve(self, base: Array, drift: Array | float, along_free: Array | float = 0.0) -> Array:
         X, free, (n, k) = self._X, self._free, self._X.shape
         if self._is_wide:
             columns = base[..., n:] + self._weights[n:] * drift
             u = self._bordered.solve(-base[..., :n] - columns.dot(X.T))
             return np.concatenate([u, u.dot(X) + drift], axis=-1)
-        pull = base * self._inverse
-        rows = pull[..., :n]
-        rhs = np.concatenate([rows @ X - pull[..., n:] - drift, rows @ free - leak], axis=-1)
+        scaled = base * self._inverse
+        rows = scaled[..., :n]
+        rhs = np.concatenate(
+            [rows @ X - scaled[..., n:] - drift, rows @ free - along_free], axis=-1
+        )
         step = cholesky_solve(self._factor, rhs)
         fitted = step[..., :k] @ X.T + step[..., k:].dot(free.T)
-        h: Array = np.concatenate([fitted, -step[..., :k]], axis=-1) * self._inverse - pull
+        h: Array = np.concatenate([fitted, -step[..., :k]], axis=-1) * self._inverse - scaled
         return h
 
 
 def factor_gram(
-    A: Array, roots: Array, diagonal: Array, careful: bool, border: Array | None = None
+    A: Array, roots: Array, diagonal: Array, uses_qr: bool, border: Array | None = None
 ) -> Array:
     """Return the Cholesky factor of ``B.T @ B + diag(diagonal)``, ``B = roots * [A, border]``."""
     size = len(diagonal)
     step = max(_BLOCK_SIZE // size, size)
-    total = np.diag(np.sqrt(diagonal)) if careful else None
+    total = np.diag(np.sqrt(diagonal)) if uses_qr else None
     for start in range(0, len(A), step):
         rows = slice(start, start + step)
         if border is None:
@@ -123,12 +133,12 @@ def factor_gram(
             block *= roots[rows, None]
         if total is None:
             total = block.T.dot(block)
-        elif careful:
+        elif uses_qr:
             total = lapack.dtpqrt(0, min(size, 32), total, block)[0]
         else:
             total += block.T.dot(block)
     assert total is not None
-    if careful:
+    if uses_qr:
         return np.asfortranarray(total.T)
     add_to_diagonal(total, diagonal)
     return cholesky(total)

@@ -1,0 +1,353 @@
+"""Fits at given radii, the interpolator, and the radii that follow from the data."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from overparam._typing import Array, MatrixLike
+from overparam._validation import as_finite_array, as_non_negative, check_count, check_number
+from overparam.solvers._min_norm import solve_min_norm
+from overparam.solvers.adversarial._methods import minimise, next_start
+from overparam.solvers.adversarial._problem import Candidate, TrainingProblem
+from overparam.solvers.adversarial._signs import Homotopy, homotopy_for
+from overparam.solvers.adversarial._training_set import TrainingSet, check_inputs, sorted_row_labels
+from overparam.threat import lp_norm
+
+
+@dataclass(frozen=True, eq=False)
+class AdversarialFit:
+    """A trained linear model with its certificate.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (n_features,)
+    intercept : float
+    radius : float
+    objective : float
+        The worst-case mean squared error on the training rows.
+    duality_gap : float
+        A proven bound on how far ``objective`` is above its minimum, relative to ``objective``
+        or, if that is more, to a millionth of the objective without attacked features.
+    n_iter : int
+    converged : bool
+        Whether the gap is within the tolerance.
+    solver : str
+        The method that found the fit, as in `overparam.AdversarialRegressor`.
+    """
+
+    coef: Array
+    intercept: float
+    radius: float
+    objective: float
+    duality_gap: float
+    n_iter: int
+    converged: bool
+    solver: str
+    _state: Candidate | None = field(default=None, repr=False)
+
+
+def solve_adversarial(
+    X: MatrixLike,
+    y: MatrixLike,
+    radius: float,
+    p: float = math.inf,
+    *,
+    scale: MatrixLike | None = None,
+    sample_weight: MatrixLike | None = None,
+    fit_intercept: bool = True,
+    tol: float = 1e-8,
+    max_iter: int = 300,
+) -> AdversarialFit:
+    """Minimise ``mean((|y - X @ coef - intercept| + radius * ||scale * coef||_q) ** 2)``.
+
+    ``q`` is dual to ``p``, ``X`` is (n_samples, n_features) and ``y`` is (n_samples,). The options
+    are those of `overparam.AdversarialRegressor`.
+    """
+    data = check_inputs(X, y, p, scale, sample_weight, fit_intercept)
+    return fit_radii(data, [check_number(radius, "radius")], tol, max_iter)[0]
+
+
+def fit_radii(
+    data: TrainingSet,
+    radii: Iterable[float],
+    tol: float,
+    max_iter: int,
+    start: AdversarialFit | None = None,
+    homotopy: Homotopy | None = None,
+) -> list[AdversarialFit]:
+    """Fit at each radius, starting each fit from the one before; warn if any is not certified."""
+    tol, max_iter = check_number(tol, "tol"), check_count(max_iter, "max_iter")
+    problem, radii = data.problem, [float(radius) for radius in radii]
+    state = None if start is None else start._state
+    is_usable = state is not None and (len(state.dual), len(state.coef)) == problem.X.shape
+    earlier, fits = [state] if state is not None and is_usable else [], []
+    with data.blas_threads():
+        if homotopy is None and not earlier:
+            least = min(filter(None, radii), default=math.inf) / data.radius_unit
+            homotopy = homotopy_for(problem, len(radii), least)
+        for radius in radii:
+            if radius == 0:
+                fits.append(_least_squares(data))
+                continue
+            scaled = radius / data.radius_unit
+            guess = next_start(problem, earlier, scaled)
+            state, solver, steps = minimise(problem, scaled, tol, max_iter, guess, homotopy)
+            earlier.append(state)
+            risk, gap = data.worst_case_risk(state), state.gap
+            coef, intercept = data.restore(state.coef, state.free_coef)
+            fits.append(
+                AdversarialFit(coef, intercept, radius, risk, gap, steps, gap <= tol, solver, state)
+            )
+    worst = max(fits, key=lambda fit: fit.duality_gap)
+    if not worst.converged:
+        where = f"at radius {worst.radius:.3g}"
+        warn_uncertified(worst.duality_gap, tol, worst.n_iter >= max_iter, where)
+    return fits
+
+
+def warn_uncertified(gap: float, tol: float, out_of_steps: bool, where: str) -> None:
+    """Say that a fit missed its tolerance, and what to change."""
+    remedy = (
+        "raise max_iter or tol"
+        if out_of_steps
+        else "rounding errors prevent a closer proof, so raise tol or the radius, "
+        "or bring the columns to similar scales"
+    )
+    warnings.warn(
+        f"Adversarial training stopped {where} with a relative duality gap of {gap:.1e}, "
+        f"above tol={tol:g}; {remedy}.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+
+
+def _least_squares(data: TrainingSet) -> AdversarialFit:
+    fit = solve_min_norm(
+        data.X, data.y, sample_weight=data.weights, fit_intercept=data.settings.fit_intercept
+    )
+    with np.errstate(over="ignore"):
+        errors = (data.y - data.X @ fit.coef - fit.intercept) ** 2
+    risk = float(np.average(errors, weights=data.weights))
+    return AdversarialFit(fit.coef, float(fit.intercept), 0.0, risk, 0.0, 0, True, "least-squares")
+
+
+def check_radii(radii: int | MatrixLike) -> int | Array:
+    """Return a valid number of radii, or a valid array of them."""
+    if isinstance(radii, numbers.Number):
+        return check_count(radii, "radii", low=2)
+    return as_non_negative(as_finite_array(radii, "radii", ndim=1), "radii").copy()
+
+
+def fit_path(
+    data: TrainingSet, radii: int | Array, tol: float, max_iter: int
+) -> list[AdversarialFit]:
+    """Fit from the largest radius down, and return the fits in the order of ``radii``.
+
+    A number of radii spans the distinct fits, as in `overparam.adversarial_path`.
+    """
+    homotopy = None
+    if isinstance(radii, int):
+        with data.blas_threads():
+            homotopy = homotopy_for(data.problem, radii, 0.0)
+            radii = _whole_range(data, radii, homotopy)
+    order = np.argsort(-radii)
+    descending = fit_radii(data, radii[order], tol, max_iter, homotopy=homotopy)
+    return [descending[position] for position in np.argsort(order)]
+
+
+def _whole_range(data: TrainingSet, count: int, homotopy: Homotopy | None) -> Array:
+    # If the zero radius is 0, every radius gives the same fit.
+    top = data.zero_radius or 1.0
+    end = top / 1000
+    if homotopy is not None and (radius := homotopy.interpolation_radius()):
+        end = radius * data.radius_unit
+    elif data.zero_radius and (interpolator := interpolate(data, tol=1e-6)):
+        end = interpolator.radius
+    return np.geomspace(top, min(end, top / 2), count)
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolator:
+    """An exact fit of least ``||scale * coef||_q``.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (n_features,)
+    intercept : float
+    norm : float
+        ``||scale * coef||_q``.
+    duality_gap : float
+        The relative gap of the training problem that it solves, which bounds that of ``norm``.
+    radius : float
+        Training at any positive radius up to this one returns the interpolator.
+    """
+
+    coef: Array
+    intercept: float
+    norm: float
+    duality_gap: float
+    radius: float
+
+
+def min_norm_interpolator(
+    X: MatrixLike,
+    y: MatrixLike,
+    p: float = math.inf,
+    *,
+    scale: MatrixLike | None = None,
+    sample_weight: MatrixLike | None = None,
+    fit_intercept: bool = True,
+    tol: float = 1e-8,
+    max_iter: int = 300,
+) -> Interpolator:
+    """Return the exact fit that an lp attack moves least: the one of least lq norm.
+
+    ``p`` is the attack's norm and q its dual, so the default is basis pursuit. The options are
+    those of `overparam.AdversarialRegressor`. Raises ValueError if no linear model fits every row.
+    """
+    data = check_inputs(X, y, p, scale, sample_weight, fit_intercept)
+    found = interpolate(data, tol, max_iter)
+    if found is None:
+        raise ValueError(
+            "No linear model fits every row exactly; interpolation needs at least as many "
+            "independent columns as rows. Use AdversarialRegressor or MinNormRegressor instead."
+        )
+    return found
+
+
+def interpolation_radius(
+    X: MatrixLike,
+    y: MatrixLike,
+    p: float = math.inf,
+    *,
+    scale: MatrixLike | None = None,
+    sample_weight: MatrixLike | None = None,
+    fit_intercept: bool = True,
+) -> float:
+    """Return the radius up to which training gives `min_norm_interpolator`; 0 if there is none.
+
+    This is ``1 / (n * max|a|)``, where ``a`` maximises ``a @ y`` subject to
+    ``||X.T @ a||_p <= 1``. In degenerate problems, where ``a`` is not unique, training may
+    interpolate at larger radii too. The options are those of `overparam.AdversarialRegressor`.
+    """
+    found = interpolate(check_inputs(X, y, p, scale, sample_weight, fit_intercept))
+    return 0.0 if found is None else found.radius
+
+
+def interpolate(data: TrainingSet, tol: float = 1e-8, max_iter: int = 300) -> Interpolator | None:
+    """Train at falling radii until the dual shows that every residual is zero."""
+    tol, max_iter = check_number(tol, "tol"), check_count(max_iter, "max_iter")
+    if not data.problem.y.any():
+        zero = data.problem.zero_fit
+        return Interpolator(*data.restore(zero.coef, zero.free_coef), 0.0, 0.0, math.inf)
+    problem = data.problem
+    n, m = problem.X.shape
+    radius, gain = (
+        problem.zero_radius / 300,
+        float(lp_norm(problem.zero_fit.correlation, problem.p)),
+    )
+    with data.blas_threads():
+        is_wide = m + problem.free.shape[1] >= n
+        if not gain or not (is_wide or _fits_exactly(problem)):
+            return None
+        for attempt in range(8):
+            # The objective is at least this floor, so the gap is relative to the objective itself.
+            problem = replace(problem, gap_floor=(radius / gain) ** 2)
+            fit, _, steps = minimise(problem, radius, tol, max_iter)
+            threshold = float(
+                lp_norm(fit.correlation, problem.p) / np.abs(fit.dual / problem.exposure).max()
+            )
+            if threshold > 1.2 * radius:
+                break
+            if attempt == 0 and is_wide and not _fits_exactly(problem):
+                return None
+            radius /= 30
+    if fit.gap > tol:
+        warn_uncertified(fit.gap, tol, steps >= max_iter, "short of the interpolator")
+    coef, intercept = data.restore(fit.coef, fit.free_coef)
+    scale = 1.0 if data.settings.scale is None else data.settings.scale
+    norm = float(lp_norm(scale * coef, problem.q))
+    return Interpolator(coef, intercept, norm, fit.gap, threshold * data.radius_unit)
+
+
+def _fits_exactly(problem: TrainingProblem) -> bool:
+    coef = solve_min_norm(problem.X, problem.y, fit_intercept=False).coef
+    return bool(np.linalg.norm(problem.X @ coef - problem.y) <= 1e-8)
+
+
+_DRAWS_AT_ONCE = 64
+_MEAN_ABSOLUTE_NOISE = math.sqrt(2 / math.pi)
+
+
+def zero_radius(
+    X: MatrixLike,
+    y: MatrixLike,
+    p: float = math.inf,
+    *,
+    scale: MatrixLike | None = None,
+    sample_weight: MatrixLike | None = None,
+    fit_intercept: bool = True,
+) -> float:
+    """Return the least radius at which training sets every attacked coefficient to zero.
+
+    This is ``||X.T @ y||_p / ||y||_1``, once the intercept and the frozen columns have been
+    fitted. The options are those of `overparam.AdversarialRegressor`.
+    """
+    return check_inputs(X, y, p, scale, sample_weight, fit_intercept).zero_radius
+
+
+def auto_radius(
+    X: MatrixLike,
+    p: float = math.inf,
+    *,
+    scale: MatrixLike | None = None,
+    sample_weight: MatrixLike | None = None,
+    fit_intercept: bool = True,
+) -> float:
+    """Return the radius at which a target of pure noise is fitted by zero 95 times in 100.
+
+    It is that percentile of `zero_radius` over seeded Gaussian targets, so it needs no estimate of
+    the noise. Weights that are all whole numbers count repeated observations. The options are
+    those of `overparam.AdversarialRegressor`.
+    """
+    no_target = np.zeros(len(as_finite_array(X, "X", ndim=2)))
+    return noise_radius(check_inputs(X, no_target, p, scale, sample_weight, fit_intercept))
+
+
+def noise_radius(data: TrainingSet) -> float:
+    """Return `auto_radius` for validated data."""
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    are_counts = np.array_equal(weights, np.round(weights)) and weights.max() < 2**53
+    weights = weights if are_counts else weights / weights.max()
+    # Noise goes to the distinct rows in sorted order, so the rows' order does not matter.
+    labels = sorted_row_labels(data.X)
+    total = np.bincount(labels, weights).astype(float)
+    variance = np.bincount(labels, weights if are_counts else weights**2)
+    rows = np.unique(labels, return_index=True)[1][total > 0]
+    total, variance = total[total > 0], variance[total > 0]
+    if len(rows) < len(labels):
+        data = TrainingSet(data.X[rows], np.zeros(len(rows)), total, data.settings)
+        rows = np.arange(len(rows))
+    problem = data.problem
+    exposure, spread = problem.exposure, np.empty(len(rows))
+    # The deviation of the mean noise over each row's observations.
+    spread[rows] = np.sqrt(variance) / total
+    # The absolute noise of repeated observations does not average out as their mean does.
+    excess = _MEAN_ABSOLUTE_NOISE * float(exposure**2 @ (1 - spread))
+
+    # More draws sharpen the percentile, and are taken where they cost little.
+    draws = 2048 if problem.X.size <= 10_000 else 512
+    rng, radii = np.random.default_rng(0), []
+    noise = np.empty((_DRAWS_AT_ONCE, len(rows)))
+    with data.blas_threads():
+        for _ in range(draws // _DRAWS_AT_ONCE):
+            noise[:, rows] = rng.standard_normal(noise.shape)
+            residual = problem.project(noise * (exposure * spread))
+            mass = np.abs(residual) @ exposure + max(excess, 1e-300)
+            radii.append(lp_norm(residual @ problem.X, problem.p) / mass)
+    return float(np.percentile(radii, 95)) * data.radius_unit
