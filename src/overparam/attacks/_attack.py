@@ -279,7 +279,7 @@ class _Search:
     def _with_users_gradient(
         self, gradient: Gradient, target: int, inputs: Array, rows: Indices
     ) -> tuple[Array, Array]:
-        given = gradient(self.model.inputs.as_given(inputs.copy(), rows))
+        given = gradient(self.model.inputs.for_model(inputs.copy(), rows))
         gradients = as_finite_array(given, "The gradient", ndim=(2, 3))
         shape = (len(inputs), self.model.prediction.shape[1], inputs.shape[1])
         if (gradients if gradients.ndim == 3 else gradients[:, None]).shape != shape:

@@ -54,7 +54,7 @@ class Predictor(Inputs):
 
     def protected(self, values: Array, rows: Indices | None = None) -> MatrixLike:
         """Return `as_given`, copied if the model might write to it."""
-        return self.as_given(values.copy() if self._copies else values, rows)
+        return self.for_model(values.copy() if self._copies else values, rows)
 
 
 def parts_of(model: Any) -> Iterator[Any]:

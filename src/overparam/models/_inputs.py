@@ -48,6 +48,10 @@ class Inputs:
         if hasattr(X, "toarray"):
             require_memory(8.0 * X.shape[0] * X.shape[1], "A dense copy of X", "audit fewer rows")
             X = X.toarray()
+        if self._frame is not None:
+            # scikit-learn walks through the labels on each call, which pandas' text type makes slow.
+            is_text = isinstance(X.columns.dtype, pd.StringDtype)
+            self._labels = X.columns.astype(object) if is_text else X.columns
         self._text = self._whole = np.zeros(0, dtype=bool)
         if self._frame is not None and ((kinds := _kinds(X)) != "f").any():
             if "O" in kinds:
@@ -77,10 +81,15 @@ class Inputs:
         """Whether every cell holds a number."""
         return self.is_numeric and self.missing is None
 
-    def as_given(
+    def as_given(self, values: Array) -> MatrixLike:
+        """Return a changed version of the table as an array, or as a DataFrame with its labels."""
+        table = self.for_model(values)
+        return table if self._frame is None else table.set_axis(self._frame.columns, axis=1)
+
+    def for_model(
         self, values: Array, rows: Indices | None = None, *, keep_missing: bool = True
     ) -> MatrixLike:
-        """Return changed versions of ``rows`` as an array, or as a DataFrame with its labels.
+        """Return changed versions of ``rows`` in the container that the model takes.
 
         Integer and Boolean columns keep their type unless they have changed, since a model may
         use them as codes.
@@ -96,14 +105,14 @@ class Inputs:
         # Repeated rows would repeat labels, and transformers that join frames refuse those.
         index = self._frame.index if rows is None else pd.RangeIndex(len(rows))
         if not kept.any():
-            return pd.DataFrame(values, index=index, columns=self._frame.columns, copy=False)
+            return pd.DataFrame(values, index=index, columns=self._labels, copy=False)
         if kept.all():
             return self._frame.iloc[taken].set_axis(index)
         changed = pd.DataFrame(values[:, ~kept], copy=False)
         unchanged = self._frame.iloc[:, kept].iloc[taken].reset_index(drop=True)
         order = np.argsort(np.argsort(kept, kind="stable"))
         frame = pd.concat([changed, unchanged], axis=1, ignore_index=True).iloc[:, order]
-        return frame.set_axis(index).set_axis(self._frame.columns, axis=1)
+        return frame.set_axis(index).set_axis(self._labels, axis=1)
 
     def align(self, threat: Threat) -> Threat:
         """Return the threat in the order of the columns, with those that hold text frozen."""

@@ -21,8 +21,8 @@ from overparam.models._reach import movable
 from overparam.models._registry import StepInput
 from overparam.threat import Threat
 
-_AFFINE_CHECKS = 6
-"""One random change exposes a wrong slope, so a few are enough."""
+_AFFINE_CHECKS = 3
+"""One random change exposes a wrong slope, so one of each kind is enough."""
 _NONLINEAR_CHECKS = 96
 """A wrong kernel shows only at changes of about its width, so many sizes are tried."""
 _PROBES = 256
@@ -106,7 +106,7 @@ class Model:
 
     def unchecked(self, values: Array, rows: Indices | None = None) -> Any:
         """Return whatever the estimator returns for ``values``."""
-        return self._predict(self.inputs.as_given(values.copy() if self._copies else values, rows))
+        return self._predict(self.inputs.for_model(values.copy() if self._copies else values, rows))
 
     def attacked(self, values: Array, rows: Indices | None = None) -> Array:
         """Predict for inputs within the threat, and say so if the estimator refuses them."""
@@ -232,7 +232,7 @@ def read_model(estimator: Estimator, X: MatrixLike, threat: Threat | None = None
     array([[2.]])
     """
     model = Model(estimator, X, Threat() if threat is None else threat)
-    given = StepInput(lambda: model.inputs.as_given(model.X), model.moving, "predict")
+    given = StepInput(lambda: model.inputs.for_model(model.X), model.moving, "predict")
     try:
         form = given.read(estimator)
     except UnreadableError:

@@ -145,7 +145,7 @@ def measure(step: Estimator, given: StepInput) -> Affine:
     precision = [np.float64]
 
     def function(values: Array, rows: Indices) -> Array:
-        outputs = apply(inputs.as_given(values.copy(), rows, keep_missing=False))
+        outputs = apply(inputs.for_model(values.copy(), rows, keep_missing=False))
         precision[0] = getattr(outputs, "dtype", np.float64)
         return as_finite_array(outputs, "Its output", ndim=(1, 2)).reshape(len(values), -1)
 

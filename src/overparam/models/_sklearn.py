@@ -31,8 +31,7 @@ from sklearn import (
 
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array, column_names
-from overparam.estimators import RandomFeaturesRegressor
-from overparam.estimators._linear import LinearModel
+from overparam.estimators import LinearModel, RandomFeaturesRegressor
 from overparam.features import FourierMap, RBFMap
 from overparam.models._forms import (
     ACTIVATIONS,
