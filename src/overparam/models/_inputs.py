@@ -49,7 +49,7 @@ class Inputs:
             require_memory(8.0 * X.shape[0] * X.shape[1], "A dense copy of X", "audit fewer rows")
             X = X.toarray()
         if self._frame is not None:
-            # scikit-learn walks through the labels on each call, which pandas' text type makes slow.
+            # scikit-learn walks through the labels on each call, which is slow in Arrow.
             is_text = isinstance(X.columns.dtype, pd.StringDtype)
             self._labels = X.columns.astype(object) if is_text else X.columns
         self._text = self._whole = np.zeros(0, dtype=bool)
