@@ -16,7 +16,7 @@ import overparam as op
 from overparam.solvers import _intercept, _path
 from overparam.solvers._design import Size
 from overparam.sources import _columns
-from overparam.sweeps._job import repeat_seed
+from overparam.sweeps._engine import repeat_seed
 
 FIGURES = ["train_risk", "risk", "adversarial_risk", "coef_norm", "max_shift"]
 FEATURE_SIZES = [Size(24, m) for m in (1, 5, 22, 23, 24, 25, 40, 70)]

@@ -51,20 +51,12 @@ def threat_name(p: float, radius: "Radius", *details: object) -> str:
 
 def check_folder(folder: Path | None, *, resumable: bool) -> None:
     """Refuse, before any work is done, a folder in which the results would replace others."""
-    from overparam.plots import FIGURE_FORMATS
-    from overparam.store import Checkpoint
-    from overparam.sweeps import _storage
+    from overparam.plots import figure_names
+    from overparam.store import CURVE, ResultFolder
 
-    if folder is None:
-        return
-    remedy = "give another folder with --out"
-    record, started = _storage.stored_record(folder), Checkpoint.exists(folder)
-    if started != resumable and (started or record):
-        raise ValueError(f"{folder} holds another run; {remedy}.")
-    names = [_storage.RECORD, _storage.TABLE, _storage.THEORY]
-    if record is None or "labels" not in record["settings"]:
-        names += [f"{_FIGURE}.{suffix}" for suffix in FIGURE_FORMATS]
-    _storage.refuse_foreign_files(folder, names, remedy)
+    if folder is not None:
+        names = ["curve.csv", "theory.csv", *figure_names(_FIGURE)]
+        ResultFolder(folder, CURVE).check(names, resumable=resumable)
 
 
 def run_sweep(
@@ -102,10 +94,11 @@ def _each_warning_once() -> Iterator[None]:
 
 def write_files(curve: "Curve", folder: Path) -> str:
     """Save a curve and its figure, and return a line that says where they are."""
-    from overparam.plots import save_figure
+    from overparam.plots import figure_files
+    from overparam.store import ResultFolder
 
     curve.save(folder)
-    figure = save_figure(curve.plot(), folder / _FIGURE)[0]
+    figure = ResultFolder(folder, curve.format).attach(figure_files(curve.plot(), _FIGURE))[0]
     tables = f"{folder}{os.sep}{'curve' if len(curve.table) else 'theory'}.csv"
     return f"Figure: {figure} (also .svg and .pdf)\nTable:  {tables}"
 
@@ -126,6 +119,7 @@ def as_json(curve: "Curve") -> dict[str, Any]:
         "summary": curve.summary().to_dict("records"),
         "theory": None if curve.theory is None else curve.theory.to_dict("records"),
     }
+    del fields["loss"]
     # Strict JSON has no infinity, and null would not say which norm it is.
     for row in (*fields["summary"], *(fields["theory"] or ())):
         row["p"] = f"{row['p']:g}"

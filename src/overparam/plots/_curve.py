@@ -1,6 +1,6 @@
 """Error, worst-case error and model norms against size."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from overparam._typing import Array, DataFrame
+from overparam.losses import SQUARED_ERROR, Loss
 from overparam.plots._style import (
     BLACK,
     BLUE,
@@ -27,6 +28,9 @@ _THEORY: dict[str, Any] = {"linewidth": 1.3}
 _BAND: dict[str, Any] = {"linewidth": 0.8, "linestyle": ":"}
 _BOUND: dict[str, Any] = {"linewidth": 1.0, "linestyle": "--"}
 _LIMIT: dict[str, Any] = {"linewidth": 1.0, "linestyle": "-."}
+_BASELINE: dict[str, Any] = {"color": BLACK, "linewidth": 0.9, "linestyle": (0, (1, 2.5))}
+_SAME_RISK = 1e-6
+"""A bound that exceeds the attained risk by less than this share differs only by rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,7 @@ class CurveFigure:
     target: str = ""
     title: str = ""
     squared: bool = False
+    loss: Loss = SQUARED_ERROR
 
     def draw(self, ax: "Axes | None", norm_ax: "Axes | None", slope_ax: "Axes | None") -> "Axes":
         """Fill the axes that are given, or a new figure, and return those of the errors."""
@@ -86,31 +91,39 @@ class CurveFigure:
         return table is not None and column in table and bool(table[column].notna().any())
 
     def _errors(self, ax: "Axes") -> None:
-        power = 1.0 if self.squared else 0.5
+        shown_as = np.asarray if self.squared else self.loss.reported
         clean, predicted = self._rows(self.summary), self._rows(self.theory)
-        training = self._series(ax, clean, predicted, "train_risk", power, GREY, ".", "Training")
-        shown = self._series(ax, clean, predicted, "risk", power, BLUE, MARKERS[0], "Test")
+        training = self._series(ax, clean, predicted, "train_risk", shown_as, GREY, ".", "Training")
+        shown = self._series(ax, clean, predicted, "risk", shown_as, BLUE, MARKERS[0], "Test")
         keys: dict[str, dict[str, Any]] = {}
         if self._has("kernel_risk"):
-            shown.append(clean["kernel_risk"].to_numpy() ** power)
+            shown.append(shown_as(clean["kernel_risk"].to_numpy()))
             ax.plot(clean[self.axis], shown[-1], color=BLUE, label="Test, kernel limit", **_LIMIT)
+        if self._has("baseline_risk"):
+            rows = clean if len(clean) else predicted
+            shown.append(shown_as(rows["baseline_risk"].to_numpy()))
+            label = self.loss.baseline_label.capitalize()
+            marker = "_" if len(rows) == 1 else ""
+            ax.plot(rows[self.axis], shown[-1], label=label, marker=marker, **_BASELINE)
         if predicted is not None and len(clean):
             keys["Theory"] = _THEORY
         styles = cycle(zip(PALETTE[1:], MARKERS[1:], strict=True))
         for (threat, name), (color, marker) in zip(self.threat_names.items(), styles, strict=False):
             rows, forecast = self._rows(self.summary, threat), self._rows(self.theory, threat)
             upper = rows["adversarial_risk_upper"]
-            bracketed = (upper > rows["adversarial_risk"] * (1 + 1e-6)).any()
+            bracketed = (upper > rows["adversarial_risk"] * (1 + _SAME_RISK)).any()
             label = f"{'Attack found' if bracketed else 'Worst case'}, {literal(name)}"
+            if bracketed and np.isinf(upper).any():
+                keys["The worst case is at least the attack found"] = {"linestyle": "none"}
             shown += self._series(
-                ax, rows, forecast, "adversarial_risk", power, color, marker, label
+                ax, rows, forecast, "adversarial_risk", shown_as, color, marker, label
             )
             if bracketed and np.isfinite(upper).any():
-                ax.plot(rows[self.axis], upper**power, color=color, **_BOUND)
-                shown.append(_ends(upper**power))
+                ax.plot(rows[self.axis], shown_as(upper.to_numpy()), color=color, **_BOUND)
+                shown.append(_ends(shown_as(upper.to_numpy())))
                 keys["Proven upper bound"] = _BOUND
             if forecast is not None and forecast["upper"].notna().any():
-                edges = forecast[["lower", "upper"]].to_numpy(float) ** power
+                edges = shown_as(forecast[["lower", "upper"]].to_numpy(float))
                 shown.append(_ends(edges))
                 edges = _off_the_top(edges)
                 ax.plot(forecast[self.axis], edges, color=color, **_BAND)
@@ -123,12 +136,12 @@ class CurveFigure:
             ax.fill_between([], [], color=GREY, alpha=0.25, linewidth=0, label=label)
         # An interpolator's training error is rounding noise, so it may leave through the floor.
         _scale(ax, shown, room_below=training)
-        error = "Mean squared error" if self.squared else "Root mean squared error"
+        error = self.loss.risk_label if self.squared else self.loss.long_label
         ax.set_ylabel(f"{error}\n{literal(_shortened(self.target, 40))}".strip())
 
     def _norm(self, ax: "Axes") -> None:
         rows, predicted = self._rows(self.summary), self._rows(self.theory)
-        _scale(ax, self._series(ax, rows, predicted, "coef_norm", 1, BLACK, "."))
+        _scale(ax, self._series(ax, rows, predicted, "coef_norm", np.asarray, BLACK, "."))
         ax.set_ylabel("Coefficient\nnorm (ℓ2)")
 
     def _slopes(self, ax: "Axes") -> None:
@@ -137,7 +150,7 @@ class CurveFigure:
         rows = self._rows(self.summary)
         upper = rows["lipschitz_upper"]
         ax.plot(rows[self.axis], upper, color=BLACK, label="At most", **_BOUND)
-        shown = self._series(ax, rows, None, "lipschitz_lower", 1, BLACK, ".", "At least")
+        shown = self._series(ax, rows, None, "lipschitz_lower", np.asarray, BLACK, ".", "At least")
         _scale(ax, [*shown, upper.to_numpy()])
         ax.set_ylabel("Lipschitz\nconstant (ℓ2)")
         ax.legend(frameon=False, fontsize="small")
@@ -148,14 +161,14 @@ class CurveFigure:
         rows: DataFrame,
         predicted: DataFrame | None,
         column: str,
-        power: float,
+        shown_as: Callable[[Array], Array],
         color: str,
         marker: str,
         label: str | None = None,
     ) -> list[Array]:
         """Draw one figure's quartiles and theory, and return the values that must be in view."""
         shown = []
-        forecast = None if predicted is None else predicted[column].to_numpy() ** power
+        forecast = None if predicted is None else shown_as(predicted[column].to_numpy())
         if predicted is not None and forecast is not None:
             name = None if len(rows) else label
             ax.plot(
@@ -165,10 +178,11 @@ class CurveFigure:
             shown.append(_ends(forecast) if len(rows) else forecast)
         if len(rows):
             sizes = rows[self.axis]
-            low, median, high = (
-                rows[[f"{column}_q25", column, f"{column}_q75"]].to_numpy().T ** power
+            low, median, high = shown_as(
+                rows[[f"{column}_q25", column, f"{column}_q75"]].to_numpy().T
             )
-            ax.fill_between(sizes, low, high, color=color, alpha=0.2, linewidth=0)
+            if rows["repeats"].max() > 1:
+                ax.fill_between(sizes, low, high, color=color, alpha=0.2, linewidth=0)
             line = "-" if forecast is None else "none"
             ax.plot(sizes, median, marker, color=color, label=label, linestyle=line, ms=3.2, lw=1.3)
             shown += [low, median, high]

@@ -1,20 +1,27 @@
 """The result of a sweep."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
+from overparam._validation import check_number
+from overparam.losses import SQUARED_ERROR, Loss
 from overparam.plots import CurveFigure, literal
-from overparam.sweeps import _storage
+from overparam.store import CURVE, ResultFolder, ResultFormat
 from overparam.sweeps._findings import Findings, find_landmarks
-from overparam.sweeps._quantiles import summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+TABLE, THEORY = "curve.csv", "theory.csv"
+_SIZE = ["n_samples", "n_features"]
+_NOT_FIGURES = [*_SIZE, "repeat", "p", "radius"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +34,8 @@ class Curve:
         A row per size, repeat and threat: ``n_samples``, ``n_features``, ``repeat``, ``threat``
         (a label), ``p``, ``radius``, ``train_risk``, ``risk``, ``adversarial_risk``,
         ``adversarial_risk_upper``, ``coef_norm``, ``max_shift``, ``rank``, the source's own
-        columns, and ``error``: why a fit failed, else empty. Risks are mean squared errors.
+        columns, ``baseline_risk`` and ``baseline_dof`` of predicting the mean, and ``error``: why
+        a fit failed, else empty. Risks are mean squared errors.
     settings : dict
         What was run, as JSON values.
     theory : DataFrame or None
@@ -38,6 +46,29 @@ class Curve:
     settings: dict[str, Any]
     theory: pd.DataFrame | None = None
 
+    format: ClassVar[ResultFormat] = CURVE
+    """A subclass that saves other tables sets this, `_contents` and `_from_tables`."""
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Return the curve that `save` or the command line wrote into ``folder``."""
+        place = ResultFolder(folder, cls.format)
+        record, tables = place.read()
+        try:
+            return cls._from_tables(tables, record["settings"])
+        except KeyError:
+            raise place.damaged() from None
+
+    @property
+    def axis(self) -> str:
+        """The column that the sweep varied: ``n_features`` or ``n_samples``."""
+        return str(self.settings.get("axis", "n_features"))
+
+    @property
+    def loss(self) -> Loss:
+        """What the risks are means of."""
+        return SQUARED_ERROR
+
     @property
     def threats(self) -> list[str]:
         """The threats' labels in the tables, in the order in which the threats were given."""
@@ -46,9 +77,8 @@ class Curve:
     @property
     def failures(self) -> pd.DataFrame:
         """A row for each fit that failed: its size, its repeat and the reason."""
-        rows = self.table.loc[self.table["error"] != ""]
-        fits = rows[["n_samples", "n_features", "repeat", "error"]]
-        return fits.drop_duplicates(ignore_index=True)
+        fits = self.table.reindex(columns=[*_SIZE, "repeat", "error"], fill_value="")
+        return fits[fits["error"] != ""].drop_duplicates(ignore_index=True)
 
     def summary(self, quantiles: Sequence[float] = (0.25, 0.75)) -> pd.DataFrame:
         """Return a row per threat and size, with medians and quantiles over the repeats.
@@ -61,11 +91,24 @@ class Curve:
 
     def findings(self) -> Findings:
         """Return the peak and the best sizes, clean and under attack. Print it to get words."""
-        medians = self.summary(()) if len(self.table) else self.theory
+        if len(self.table):
+            medians, fits = self.summary(()), self.table.drop_duplicates([*_SIZE, "repeat"])
+            upper = medians.get("adversarial_risk_upper", math.inf)
+        else:
+            medians, fits = self._rows, self._rows.assign(baseline_dof=math.inf)
+            upper = medians["adversarial_risk"]
         named = {label: f"an attack of {pretty_label(label)}" for label in self.threats}
         descriptions = named | self._labels.get("descriptions", {})
         return find_landmarks(
-            medians, self.settings["axis"], self._unit, self.settings["threshold"], descriptions
+            medians.assign(adversarial_risk_upper=upper),
+            fits,
+            axis=self.axis,
+            unit=self._unit,
+            threshold=self.settings["threshold"],
+            descriptions=descriptions if "adversarial_risk" in medians else {},
+            overlap=self._overlap,
+            is_min_norm=self.settings.get("alpha") == 0,
+            loss=self.loss,
         )
 
     def plot(
@@ -110,30 +153,41 @@ class Curve:
         figure = CurveFigure(
             self.summary(),
             self.theory,
-            self.settings["axis"],
+            self.axis,
             self._unit,
             self.settings["threshold"],
             threat_names=names | self._labels.get("threats", {}) | dict(threat_names or {}),
             target=self._labels.get("target", "") if target is None else target,
             title=self._labels.get("title", "") if title is None else title,
             squared=squared,
+            loss=self.loss,
         )
         if ax is not None and title:
             ax.set_title(literal(title))
         return figure.draw(ax, norm_ax, lipschitz_ax)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write ``curve.csv``, ``curve.json`` and any ``theory.csv``, and return the folder.
+        """Write the tables as CSV and the settings as JSON, and return the folder.
 
         Unless ``overwrite`` is true, an existing file is replaced only if it belongs to the same
         sweep with no more repeats than this one.
         """
-        return _storage.write(folder, self.table, self.settings, self.theory, overwrite=overwrite)
+        return ResultFolder(folder, self.format).save(*self._contents(), overwrite=overwrite)
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+        """Return the record to save, and the tables under their file names."""
+        sizes = self._rows[_SIZE].drop_duplicates().to_numpy().tolist()
+        tables = {TABLE: self.table} | ({} if self.theory is None else {THEORY: self.theory})
+        return {"settings": self.settings, "sizes": sizes}, tables
+
+    @classmethod
+    def _from_tables(cls, tables: Mapping[str, pd.DataFrame], settings: dict[str, Any]) -> Self:
+        return cls(tables[TABLE], settings, tables.get(THEORY))
 
     def __repr__(self) -> str:
-        axis, table = self.settings["axis"], self._rows
+        axis, table = self.axis, self._rows
         return (
-            f"<Curve: {axis} from {table[axis].min()} to {table[axis].max()} in "
+            f"<{type(self).__name__}: {axis} from {table[axis].min()} to {table[axis].max()} in "
             f"{table[axis].nunique()} sizes, {self.table['repeat'].nunique()} repeats, "
             f"threats {self.threats}>"
         )
@@ -144,9 +198,21 @@ class Curve:
 
     @property
     def _unit(self) -> str:
-        if self.settings["axis"] == "n_samples":
+        if self.axis == "n_samples":
             return "training samples"
         return "leaves" if self.settings.get("source", {}).get("kind") == "Forests" else "features"
+
+    @property
+    def _overlap(self) -> float:
+        """How much the repeats' data have in common, for `beats_baseline`."""
+        if "source" not in self.settings:
+            return math.inf
+        match self.settings["source"]:
+            case {"split": "random", "rows": rows, "training_rows": training}:
+                return float(rows / training - 1)
+            case {"split": _}:
+                return math.inf
+        return 0.0
 
     @property
     def _labels(self) -> dict[str, Any]:
@@ -154,11 +220,29 @@ class Curve:
         return dict(self.settings.get("labels", {}))
 
 
-def load(folder: str | os.PathLike[str]) -> Curve:
-    """Return the curve that `Curve.save` or the command line wrote into ``folder``."""
-    return Curve(*_storage.read(folder))
+def summarise(table: pd.DataFrame, quantiles: Sequence[float]) -> pd.DataFrame:
+    """Return a row per threat and size: each figure's median and its other quantiles."""
+    levels = [check_number(level, "quantile", high=1) for level in quantiles]
+    figures = [name for name in table.select_dtypes("number") if name not in _NOT_FIGURES]
+    groups = table.groupby(["threat", *_SIZE], sort=False)
+
+    def quantile(level: float) -> pd.DataFrame:
+        # Interpolating towards infinity gives NaN.
+        above = groups[figures].quantile(level, interpolation="higher")
+        return groups[figures].quantile(level).where(np.isfinite(above), above)
+
+    parts = [
+        groups[["p", "radius"]].first(),
+        groups["risk"].count().rename("repeats"),
+        quantile(0.5),
+        *(quantile(level).add_suffix(f"_q{100 * level:g}") for level in levels),
+    ]
+    return pd.concat(parts, axis=1).reset_index()
 
 
 def pretty_label(label: str) -> str:
     """Return a threat's label as it is printed: ``linf`` becomes ``ℓ∞``."""
     return "ℓ" + label[1:].replace("inf", "∞", 1) if label.startswith("l") else label
+
+
+load = Curve.load

@@ -1,20 +1,29 @@
-"""What a curve says, as numbers and in words."""
+"""What a curve says, as numbers and in words, and whether it beats a constant prediction."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-# A bump in the test risk counts as a peak if it stands this many times above both sides.
+from overparam._typing import Array, Indices
+from overparam.losses import Loss
+
 _PEAK_PROMINENCE = 1.5
+"""A bump in the test risk counts as a peak if it stands this many times above both sides."""
+_NEGLIGIBLE_RISK = 1e-12
+"""Risks below this share of the largest are rounding, as in a noiseless problem."""
+_SAME_RISK = 1e-6
+"""Risks that differ by less than this share are equal but for rounding."""
+_FALSE_CLAIMS = 0.05
+"""The most often that any size may be said to beat the baseline when none does."""
 _SINGULAR = {"features": "feature", "training samples": "training sample", "leaves": "leaf"}
 
 
 @dataclass(frozen=True)
 class Point:
-    """A size and its median test risk, a mean squared error."""
+    """A size and its median test risk."""
 
     size: int
     risk: float
@@ -38,7 +47,7 @@ class BestUnderAttack:
 
 @dataclass(frozen=True)
 class Findings:
-    """The landmarks of a curve. ``str`` puts them in words, with errors as RMSE."""
+    """The landmarks of a curve. ``str`` puts them in words, with errors as people read them."""
 
     axis: str
     unit: str
@@ -46,67 +55,139 @@ class Findings:
     threshold: int | None
     peak: Point | None
     """None if the test risk has no marked peak between the smallest and the largest size."""
-    best: Point
+    best: Point | None
+    """None if no size clearly beats the baseline. Of training samples, only the most compete."""
     largest: Point
     attacks: tuple[BestUnderAttack, ...]
+    """Empty if there is no best size."""
+    baseline_risk: float | None
+    """The median risk of the best constant prediction, where it was measured."""
+    is_min_norm: bool
+    loss: Loss = field(repr=False)
 
     def __str__(self) -> str:
-        exact = ""
+        where = ""
         if self.threshold is not None:
-            exact = f"; the interpolation threshold is at {self.threshold:,}"
+            where = f"; the interpolation threshold is at {self.threshold:,}"
         if self.peak is None:
-            lines = [f"The test error has no peak among these sizes{exact}."]
+            lines = [f"The test error has no peak among these sizes{where}."]
         else:
-            lines = [f"The test error peaks at {self._point(self.peak)}{exact}."]
-        best = f"Best on clean inputs: {self._point(self.best)}"
-        if self.largest.size == self.best.size:
-            lines.append(f"{best}, the largest size tried.")
-        else:
-            lines.append(f"{best}. The largest size tried: {self._point(self.largest)}.")
-        return "\n".join([*lines, *map(self._attack, self.attacks)])
+            lines = [f"The test error peaks at {self._point(self.peak)}{where}."]
+        lines += self._on_samples() if self.axis == "n_samples" else [self._on_best_size()]
+        return "\n".join([*lines, *map(self._on_attack, self.attacks)])
 
-    def _attack(self, best: BestUnderAttack) -> str:
-        worst = _rmse(best.adversarial_risk)
+    def _on_best_size(self) -> str:
+        if self.best is None:
+            return f"No size clearly beats {self._baseline()}, so none is best."
+        words = f"Best on clean inputs: {self._point(self.best)}"
+        if self.largest.size == self.best.size:
+            words += ", the largest size tried."
+        else:
+            words += f". The largest size tried: {self._point(self.largest)}."
+        if self.baseline_risk is not None:
+            words += f" That of {self.loss.baseline_label} is {self._shown(self.baseline_risk)}."
+        return words
+
+    def _on_samples(self) -> list[str]:
+        lines = []
+        if self.is_min_norm:
+            rise = "Any rise towards the threshold" if self.peak is None else "This"
+            lines.append(
+                f"{rise} is the minimum-norm fit's peak, and no reason to leave rows out: a ridge "
+                "penalty removes it."
+            )
+        elif self.peak is not None:
+            lines.append("This is no reason to leave rows out: regularise the fit more instead.")
+        most = f"With the most rows, {self._point(self.largest)}"
+        if self.baseline_risk is None:
+            return [*lines, f"{most}."]
+        verb = "does not clearly beat" if self.best is None else "beats"
+        return [*lines, f"{most}, the fit {verb} {self._baseline()}."]
+
+    def _on_attack(self, best: BestUnderAttack) -> str:
+        assert self.best is not None
+        worst = self._shown(best.adversarial_risk)
         if not best.exact and math.isfinite(best.adversarial_risk_upper):
-            worst = f"between {worst} and {_rmse(best.adversarial_risk_upper)}"
+            worst = f"between {worst} and {self._shown(best.adversarial_risk_upper)}"
         elif not best.exact:
             worst = f"at least {worst}"
-        words = f"Best with {best.description}: {self._size(best.size)} (worst-case RMSE {worst})."
+        found = f"{self._size(best.size)} (worst-case {self.loss.label} {worst})"
+        # No attack moves a constant prediction.
+        is_useless = self.baseline_risk is not None and best.adversarial_risk >= self.baseline_risk
+        if self.axis == "n_samples":
+            verdict = f", no better than {self.loss.baseline_label}" if is_useless else ""
+            return f"With {best.description}: {found}{verdict}."
+        words = f"Best with {best.description}: {found}."
+        if is_useless:
+            words = (
+                f"With {best.description}, no size beats {self.loss.baseline_label}; "
+                f"the nearest is {found}."
+            )
         if best.size != self.best.size:
-            other = f"{'' if best.exact else 'at least '}{_rmse(best.at_best_clean)}"
+            other = f"{'' if best.exact else 'at least '}{self._shown(best.at_best_clean)}"
             words += f" The worst case at {self._size(self.best.size)} is {other}."
         return words
 
+    def _baseline(self) -> str:
+        assert self.baseline_risk is not None
+        return f"{self.loss.baseline_label} ({self.loss.label} {self._shown(self.baseline_risk)})"
+
     def _point(self, point: Point) -> str:
-        return f"{self._size(point.size)} (RMSE {_rmse(point.risk)})"
+        return f"{self._size(point.size)} ({self.loss.label} {self._shown(point.risk)})"
 
     def _size(self, size: int) -> str:
         return f"{size:,} {self.unit}" if size > 1 else f"1 {_SINGULAR[self.unit]}"
 
+    def _shown(self, risk: float) -> str:
+        if math.isinf(risk):
+            return "infinite"
+        return f"{float(f'{float(self.loss.reported(risk)):.3g}'):,.6g}"
+
 
 def find_landmarks(
     medians: pd.DataFrame,
+    fits: pd.DataFrame,
+    *,
     axis: str,
     unit: str,
     threshold: int | None,
     descriptions: Mapping[str, str],
+    overlap: float,
+    is_min_norm: bool,
+    loss: Loss,
 ) -> Findings:
-    """Read the findings off a table with a row per threat and size."""
+    """Read the findings off a row per threat and size, and a row per fit.
+
+    ``overlap`` is as in `beats_baseline`.
+    """
     fitted = medians[medians["risk"].notna()].set_index(axis).sort_index(kind="stable")
     if fitted.empty:
         raise ValueError("Every fit failed; the table's `error` column gives the reasons.")
-    risk = fitted["risk"].groupby(axis).first()
+    clean = fitted.groupby(axis).first()
+    risk = clean["risk"]
 
     def point(size: int) -> Point:
         return Point(int(size), float(risk[size]))
 
-    best = point(risk.idxmin())
+    # A well-regularised fit never loses by more rows, so fewer are never on offer.
+    choices = risk.index[-1:] if axis == "n_samples" else risk.index
+    best: Point | None = point(lowest := risk[choices].idxmin())
+    baseline_risk = None
+    if "baseline_risk" in fits:
+        baseline_risk = float(clean["baseline_risk"][lowest])
+        measured = fits[fits[axis].isin(choices) & fits["risk"].notna()].groupby(axis)
+        columns = ["risk", "baseline_risk", "baseline_dof"]
+        if risk[lowest] >= clean["baseline_risk"][lowest] or not any(
+            beats_baseline(*rows[columns].to_numpy().T, n_sizes=len(choices), overlap=overlap)
+            for _, rows in measured
+        ):
+            best = None
+
     attacks = []
-    for threat, description in descriptions.items():
+    for threat, description in descriptions.items() if best else ():
         rows = fitted[fitted["threat"] == threat]
-        attained = rows["adversarial_risk"]
-        upper = rows.get("adversarial_risk_upper", attained)
-        size = int(attained.idxmin())
+        attained, upper = rows["adversarial_risk"], rows["adversarial_risk_upper"]
+        size = int(attained[choices].idxmin())
         attacks.append(
             BestUnderAttack(
                 threat,
@@ -115,30 +196,86 @@ def find_landmarks(
                 risk=float(risk[size]),
                 adversarial_risk=float(attained[size]),
                 adversarial_risk_upper=float(upper[size]),
-                at_best_clean=float(attained[best.size]),
-                exact=not (upper > attained * (1 + 1e-6)).any(),
+                at_best_clean=float(attained[lowest]),
+                exact=not (upper > attained * (1 + _SAME_RISK)).any(),
             )
         )
-    peak = _peak(risk)
+    peak, largest = _peak(risk), point(risk.index[-1])
     return Findings(
         axis,
         unit,
         threshold,
         None if peak is None else point(peak),
         best,
-        point(risk.index[-1]),
+        largest,
         tuple(attacks),
+        baseline_risk,
+        is_min_norm,
+        loss,
     )
 
 
 def _peak(risk: pd.Series) -> int | None:
     """Return the size whose risk is highest among those well above the best on either side."""
     sides = np.maximum(risk.cummin(), risk[::-1].cummin()[::-1])
-    # Errors at the level of rounding, as in a noiseless problem, make no peak.
-    floor = 1e-12 * risk[np.isfinite(risk)].max()
+    floor = _NEGLIGIBLE_RISK * risk[np.isfinite(risk)].max()
     peaks = risk[risk > _PEAK_PROMINENCE * sides.clip(lower=floor)]
     return int(peaks.idxmax()) if len(peaks) else None
 
 
-def _rmse(risk: float) -> str:
-    return "infinite" if math.isinf(risk) else f"{float(f'{math.sqrt(risk):.3g}'):,.6g}"
+def degrees_of_freedom(losses: Array, bundles: Indices | None, *, in_time: bool) -> float:
+    """Return how many independent Gaussian errors give a risk as uncertain as this one.
+
+    That is Satterthwaite's approximation, and never more than the independent test rows. Rows of
+    one bundle count together, and rows ``in_time`` order are discounted by their autocorrelation.
+    """
+    labels = np.arange(len(losses)) if bundles is None else bundles
+    counts = np.bincount(labels)
+    independent = len(losses) ** 2 / float(counts @ counts)
+    if not 0 < losses.mean() < math.inf or independent <= 1:
+        return 1.0
+    deviations = losses / losses.mean() - 1
+    sums = np.bincount(labels, deviations) / len(losses)
+    variance = float(sums @ sums) * independent / (independent - 1)
+    dof = 2 / max(variance, 2 / independent)
+    if in_time and deviations.any():
+        correlation = max(deviations[1:] @ deviations[:-1] / (deviations @ deviations), 0.0)
+        dof *= (1 - correlation) / (1 + correlation)
+    return max(float(dof), 1.0)
+
+
+def beats_baseline(
+    risk: Array, baseline: Array, dof: Array, *, n_sizes: int, overlap: float
+) -> bool:
+    """Return whether the fits of one size clearly beat the constant prediction.
+
+    Either of two tests suffices. Large gains fall below all that the baseline's risk could be by
+    chance on such test rows, and small ones show in a paired t test over the repeats. Both tests
+    and all sizes share one allowance for false claims, by Bonferroni's inequality.
+
+    Parameters
+    ----------
+    risk, baseline, dof : ndarray of shape (n_repeats,)
+        Both risks on the same test rows, and the baseline's `degrees_of_freedom`, which are
+        infinite if the risks are exact.
+    n_sizes : int
+        The number of sizes that compete.
+    overlap : float
+        How much the repeats share, as in Nadeau and Bengio (2003): 0 for fresh data, test rows
+        over training rows for random splits of one table, and infinity for fixed test rows.
+    """
+    from scipy.special import chdtri, stdtrit
+
+    if not (np.all(baseline > 0) and np.isfinite(risk).all()):
+        return False
+    logs = np.log(np.maximum(risk / baseline, _NEGLIGIBLE_RISK))
+    level, mean = _FALSE_CLAIMS / 2 / n_sizes, float(logs.mean())
+    if mean > -_SAME_RISK:
+        return False
+    share = 1 / len(logs) + overlap
+    pooled = float(np.median(dof)) / min(share, 1.0)
+    if math.isinf(pooled) or math.exp(mean) < chdtri(pooled, 1 - level) / pooled:
+        return True
+    if len(logs) == 1 or math.isinf(overlap):
+        return False
+    return bool(mean < stdtrit(len(logs) - 1, level) * math.sqrt(share * logs.var(ddof=1)))

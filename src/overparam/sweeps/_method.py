@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from overparam._digest import fingerprint
 from overparam._typing import Estimator
 from overparam._validation import check_flag, check_number
+from overparam.solvers import Design, Solution, solve_path, solve_path_with_intercept
 
 
 class Method(NamedTuple):
@@ -37,3 +38,8 @@ def describe_estimator(estimator: Estimator) -> dict[str, str]:
     printed = re.sub(r" at 0x\w+", "", " ".join(repr(estimator).split()))
     # The printed form leaves out long parameters.
     return {"estimator": printed, "estimator_digest": fingerprint(estimator)}
+
+
+def fit_design(design: Design, alpha: float, fit_intercept: bool) -> list[Solution]:
+    """Return the minimum-norm or ridge fit of each problem of a design, from one pass."""
+    return (solve_path_with_intercept if fit_intercept else solve_path)(design, alpha)

@@ -5,7 +5,7 @@ from typing import Any
 
 from overparam.sources import Source
 from overparam.sweeps._curve import Curve
-from overparam.sweeps._grid import make_grid
+from overparam.sweeps._engine import make_grid
 from overparam.theory import curve_table
 from overparam.threat import Threat
 

@@ -14,7 +14,7 @@ from overparam.estimators import RandomFeaturesRegressor
 from overparam.solvers import Size
 from overparam.sources import Fit, Forests, RandomFeatures, Rows
 from overparam.sweeps._curve import Curve
-from overparam.sweeps._job import repeat_seed
+from overparam.sweeps._engine import repeat_seed
 from overparam.sweeps._refit import refit
 
 

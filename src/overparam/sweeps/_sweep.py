@@ -6,23 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from overparam._memory import require_memory
 from overparam._threads import single_threaded_blas
 from overparam._typing import Estimator
 from overparam._validation import check_count
-from overparam.jobs import Progress, on_cluster, run_missing
-from overparam.solvers import path_memory
+from overparam.jobs import Progress
 from overparam.sources import GaussianSource, Source
-from overparam.store import Checkpoint
 from overparam.sweeps._curve import Curve
-from overparam.sweeps._grid import Grid, make_grid
-from overparam.sweeps._job import Job, Piece
+from overparam.sweeps._engine import SizeGrid, make_grid
+from overparam.sweeps._job import Job
 from overparam.sweeps._method import choose_method, describe_estimator
-from overparam.sweeps._scoring import Row
 from overparam.theory import curve_table
-from overparam.threat import Threat, distinct_labels
-
-_ROW_BYTES = 1500
+from overparam.threat import Threat
 
 
 def sweep(
@@ -92,25 +86,24 @@ def sweep(
     grid = make_grid(source, n_samples, n_features, fit_intercept)
     threats = _checked_threats(source.default_threat() if threats is None else threats)
     prepared = [source.prepare(threat, grid.sizes[-1].n_features) for threat in threats]
-    job = Job(source, grid.sizes, prepared, seed, refitted, alpha, fit_intercept)
-    piece_bytes = _checked_memory(job, repeats)
-    settings = _settings(job, grid, threats)
-
-    store = None
-    if checkpoint is not None:
-        store = Checkpoint(checkpoint, settings | {"sizes": [list(size) for size in grid.sizes]})
-    results = run_missing(
-        Job.run,
-        job,
-        {piece: piece.key for piece in job.pieces(repeats)},
-        store,
-        progress,
-        n_jobs=n_jobs,
-        # The one pass runs in compiled code that shares cores well; a user's estimator may not.
-        prefer="threads" if job.estimator is None else "processes",
-        piece_bytes=piece_bytes,
+    job = Job(
+        sizes=grid.sizes,
+        threats=threats,
+        source=source,
+        prepared=prepared,
+        seed=seed,
+        estimator=refitted,
+        alpha=alpha,
+        fit_intercept=fit_intercept,
     )
-    table = _table(job, results, distinct_labels(threats))
+    settings = _settings(job, grid, threats)
+    table = job.run(
+        repeats,
+        settings | {"sizes": [list(size) for size in grid.sizes]},
+        n_jobs=n_jobs,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
     if (table["error"] != "").all():
         raise ValueError(f"Every fit failed; check the estimator. {table['error'].iloc[-1]}")
     return Curve(table, settings | {"repeats": repeats}, _theory(job, threats) if theory else None)
@@ -132,21 +125,7 @@ def _checked_threats(threats: Any) -> list[Threat]:
     return found
 
 
-def _checked_memory(job: Job, repeats: int) -> float:
-    """Return the bytes that one piece needs, and refuse a sweep for which that is too much."""
-    n, m = largest = job.sizes[-1]
-    fitting = path_memory(job.sizes) if job.estimator is None else 3 * 8.0 * n * m
-    piece = 0.0 if on_cluster() else fitting + job.source.working_memory(largest)
-    table = _ROW_BYTES * float(repeats) * len(job.sizes) * len(job.threats)
-    require_memory(
-        piece + table,
-        f"A sweep up to {n:,} samples and {m:,} features, with {repeats:,} repeats,",
-        "reduce the repeats" if table > piece else "reduce the samples or the largest size",
-    )
-    return piece
-
-
-def _settings(job: Job, grid: Grid, threats: Sequence[Threat]) -> dict[str, Any]:
+def _settings(job: Job, grid: SizeGrid, threats: Sequence[Threat]) -> dict[str, Any]:
     if job.estimator is None:
         name = f"MinNormRegressor(alpha={job.alpha!r}, fit_intercept={job.fit_intercept})"
         method = {"method": "one-pass", "estimator": name, "alpha": job.alpha}
@@ -179,19 +158,4 @@ def _theory(job: Job, threats: Sequence[Threat]) -> pd.DataFrame | None:
     with single_threaded_blas():
         table = curve_table(job.source, sizes, threats, job.alpha)
     table["n_samples"] += job.fit_intercept
-    return table
-
-
-def _table(job: Job, results: dict[Piece, list[list[Row]]], labels: Sequence[str]) -> pd.DataFrame:
-    rows = [
-        {"n_samples": n, "n_features": m, "repeat": piece.repeat}
-        | {"threat": label, "p": threat.p, "radius": threat.radius}
-        | measured
-        for piece, result in results.items()
-        for (n, m), by_threat in zip(job.sizes[piece.positions], result, strict=True)
-        for label, threat, measured in zip(labels, job.threats, by_threat, strict=True)
-    ]
-    rows.sort(key=lambda row: (row["n_samples"], row["n_features"], row["repeat"]))
-    table = pd.DataFrame(rows)
-    table["error"] = table.pop("error")
     return table
