@@ -99,10 +99,14 @@ def minimise(
             try:
                 for candidate in islice(steps, min(_STEPS_PER_METHOD, max_iter - taken)):
                     taken += 1
-                    if candidate is not None and better(best, candidate) is candidate:
-                        best, solver = candidate, name
-                        if best.gap <= tol:
-                            return Outcome(best, solver, taken)
+                    if candidate is None:
+                        continue
+                    # A candidate that is certified by itself keeps its exact zeros.
+                    before = best
+                    best = candidate if candidate.gap <= tol else problem.combine(best, candidate)
+                    solver = solver if best is before else name
+                    if best.gap <= tol:
+                        return Outcome(best, solver, taken)
             except (np.linalg.LinAlgError, ArithmeticError):
                 # Its system is singular. The outcome names the later method that takes over.
                 continue

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ class Candidate:
     residual: Array
     correlation: Array
     objective: float
+    bound: float
+    """The dual point proves that no objective is lower."""
     gap: float
 
 
@@ -67,9 +69,8 @@ class TrainingProblem:
     def zero_fit(self) -> Candidate:
         """The fit without attacked features, with the gap that it has from `zero_radius` on."""
         coef, free_coef = np.zeros(self.X.shape[1]), np.zeros(self.free.shape[1])
-        return Candidate(
-            0.0, coef, free_coef, self.y, self.y, self.y @ self.X, float(self.y @ self.y), 0.0
-        )
+        y, objective = self.y, float(self.y @ self.y)
+        return Candidate(0.0, coef, free_coef, y, y, y @ self.X, objective, objective, 0.0)
 
     @cached_property
     def zero_radius(self) -> float:
@@ -90,10 +91,34 @@ class TrainingProblem:
         objective = float(worst @ worst)
         dual = self.project(dual)
         correlation = dual @ self.X
-        bound = self._lower_bound(dual, float(lp_norm(correlation, self.p)) / radius)
+        bound = self.lower_bound(dual, float(lp_norm(correlation, self.p)) / radius, dual @ self.y)
+        gap = self.relative_gap(objective, bound)
+        return Candidate(
+            radius, coef, free_coef, dual, residual, correlation, objective, bound, gap
+        )
+
+    def relative_gap(self, objective: float, bound: float) -> float:
+        """Return the share of an objective that a bound leaves unproven."""
         gap = (objective - bound) / max(objective, self.gap_floor)
-        gap = max(gap, 0.0) if math.isfinite(gap) else math.inf
-        return Candidate(radius, coef, free_coef, dual, residual, correlation, objective, gap)
+        return max(gap, 0.0) if math.isfinite(gap) else math.inf
+
+    def combine(self, first: Candidate | None, second: Candidate) -> Candidate:
+        """Return the better primal point with the better dual point.
+
+        On nearly dependent columns, a factorisation of the rows' side finds only the dual
+        accurately, and one of the columns' side only the primal. Together they are a proof.
+        """
+        best = better(first, second)
+        if first is None or math.isinf(first.gap + second.gap):
+            return best
+        primal = second if second.objective <= first.objective else first
+        dual = second if second.bound >= first.bound else first
+        if primal is dual:
+            return primal
+        gap = self.relative_gap(primal.objective, dual.bound)
+        return replace(
+            primal, dual=dual.dual, correlation=dual.correlation, bound=dual.bound, gap=gap
+        )
 
     def carry_dual(self, start: Candidate, radius: float) -> tuple[Array, Array]:
         """Return a dual and the worst errors for the coefficients of ``start`` at a new radius."""
@@ -101,8 +126,11 @@ class TrainingProblem:
         worst = error + radius * margin
         return start.dual * worst / (error + start.radius * margin + 1e-300), worst
 
-    def _lower_bound(self, dual: Array, budget: float) -> float:
-        """Return ``(dual @ y)^2 / ||w||^2`` for the least ``w >= |dual|`` that meets the budget."""
+    def lower_bound(self, dual: Array, budget: float, gain: float) -> float:
+        """Return ``gain^2 / ||w||^2`` for the least ``w >= |dual|`` that meets the budget.
+
+        ``gain`` is ``dual @ y``. ``exposure @ w`` must reach ``||X.T @ dual||_p / radius``.
+        """
         exposure, cover = self.exposure, np.abs(dual)
         shortfall = budget - exposure @ cover
         if shortfall > 0:
@@ -111,8 +139,7 @@ class TrainingProblem:
             weight = exposure[order]
             levels = (shortfall + np.cumsum(weight * cover[order])) / np.cumsum(weight**2 + 1e-300)
             cover = np.maximum(cover, levels.min() * exposure)
-        gain = float(dual @ self.y)
-        return gain * gain / float(cover @ cover) if gain > 0 else 0.0
+        return float(gain * gain / (cover @ cover)) if gain > 0 else 0.0
 
 
 def better(first: Candidate | None, second: Candidate) -> Candidate:
