@@ -111,7 +111,7 @@ def test_constant_target():
 def test_refusals():
     X, y = correlated(np.random.default_rng(0), 20, 3)
     table, threat = pd.DataFrame(X, columns=list("abc")), op.Threat()
-    with pytest.raises(ValueError, match="name their columns"):
+    with pytest.raises(ValueError, match="other column names"):
         op.trace_frontier(table, y, threat, test=(table[list("cba")], y))
     with pytest.raises(ValueError, match="one target"):
         op.trace_frontier(X, X, threat)

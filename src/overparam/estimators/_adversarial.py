@@ -17,7 +17,6 @@ from overparam.estimators._paths import (
     per_target,
     radius_grid,
     threat_or_default,
-    weighted_folds,
 )
 from overparam.solvers.adversarial import (
     AdversarialFit,
@@ -27,6 +26,7 @@ from overparam.solvers.adversarial import (
     fit_radii,
     noise_radius,
 )
+from overparam.splits import split
 from overparam.threat import Threat
 
 _TIE = 1e-6
@@ -154,9 +154,9 @@ class AdversarialRegressorCV(CertifiedModel):
         The training radii to try, or their number. A number spaces them geometrically from
         `zero_radius` down to a thousandth of it, or further if the threat is smaller than that,
         but not below `interpolation_radius`, where the fit stops changing.
-    cv : int, "loo", splitter or iterable of splits, default=5
-        A number gives shuffled folds. No test row has a duplicate, or a member of its group,
-        among the training rows, unless the splits are listed: those are used as given.
+    cv : int, "loo", "time", splitter or iterable of splits, default=5
+        A number gives shuffled folds, or folds in time order if the rows depend on their
+        neighbours. No test row has a twin, or a member of its group, among the training rows.
     fit_intercept, tol, max_iter
         As in `AdversarialRegressor`.
     n_jobs : int, optional
@@ -209,7 +209,7 @@ class AdversarialRegressorCV(CertifiedModel):
         threat = threat_or_default(self.threat, X, weights, names)
         settings = Settings(threat.p, threat.scale, self.fit_intercept)
         radii = check_radii(self.radii)
-        folds = weighted_folds(self.cv, X, y, weights, groups, self.random_state)
+        folds = split(self.cv, X, y, groups, seed=self.random_state, weights=weights)
         family = partial(adversarial_family, tol=self.tol, max_iter=self.max_iter)
         searches, fits = [], []
         for target in y.reshape(len(y), -1).T:

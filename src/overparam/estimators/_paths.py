@@ -4,7 +4,6 @@ A *family* fits one model for each of several *settings*, such as penalties. Set
 from the simplest model to the most flexible, and are in the units of ``X / scale``.
 """
 
-import numbers
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,17 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold
 
 from overparam._rounding import column_spread
-from overparam._typing import Array, MatrixLike
-from overparam._validation import check_count
-from overparam.estimators._seeds import as_generator
+from overparam._typing import Array
 from overparam.jobs import run_pieces
 from overparam.losses import SQUARED_ERROR
 from overparam.solvers import lasso_path, pls_path
 from overparam.solvers.adversarial import TrainingSet, fit_path, interpolate
-from overparam.splits import Fold, LeakFreeSplit
+from overparam.splits import Fold
 from overparam.threat import Threat, check_threat, lp_norm
 
 Models = tuple[Array, Array]
@@ -162,41 +158,6 @@ def path_risks(
     shares = np.ones(len(y)) if weights is None else weights / weights.max()
     shares /= shares.sum()
     return np.array([shares @ loss.of_error(errors / unit) for errors in (clean, worst)])
-
-
-def weighted_folds(
-    cv: Any, X: Array, y: Array, weights: Array | None, groups: MatrixLike | None, seed: Any
-) -> list[Fold]:
-    """Return the folds that have weight on both sides; a number of folds means shuffled ones."""
-    if isinstance(cv, numbers.Number | None):
-        count = check_count(5 if cv is None else cv, "cv", low=2)
-        if not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32):
-            seed = int(as_generator(seed).integers(2**32))
-        cv = KFold(count, shuffle=True, random_state=seed)
-    if isinstance(cv, str) or hasattr(cv, "split"):
-        splitter = cv if isinstance(cv, LeakFreeSplit) else LeakFreeSplit(cv)
-        folds = list(splitter.split(X, y, groups))
-    else:
-        folds = _listed_folds(cv, len(X))
-    if weights is not None:
-        folds = [fold for fold in folds if all(weights[side].any() for side in fold)]
-    if not folds:
-        raise ValueError(
-            "No fold has rows of positive weight both to train on and to test on; "
-            "give more rows a weight, or use another cv."
-        )
-    return folds
-
-
-def _listed_folds(splits: Any, n_samples: int) -> list[Fold]:
-    rows = np.arange(n_samples)
-    try:
-        return [Fold(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
-    except (TypeError, IndexError) as error:
-        raise ValueError(
-            f"cv is not valid for {n_samples} rows ({error}); use a number of folds, a splitter, "
-            "or pairs of training and test row positions."
-        ) from None
 
 
 def threat_or_default(

@@ -18,10 +18,10 @@ from overparam.estimators._paths import (
     pls_family,
     ridge_family,
     threat_or_default,
-    weighted_folds,
 )
 from overparam.solvers import N_PENALTIES, solve_min_norm
 from overparam.solvers.adversarial import Settings, TrainingSet
+from overparam.splits import split
 from overparam.threat import Threat
 
 _MOST_COMPONENTS = 30
@@ -63,7 +63,7 @@ class TunedRegressor(LinearModel):
         The last two have nothing to tune, and are not cross-validated.
     threat : Threat, optional
         In the units of ``X``. The default lets every feature move by 1% of its standard deviation.
-    cv : int, "loo", splitter or iterable of splits, default=5
+    cv : int, "loo", "time", splitter or iterable of splits, default=5
         As in `AdversarialRegressorCV`.
     scale : array of shape (n_features,), optional
         Each feature's unit: the model is fitted to ``X / scale``. A 0 marks a constant column,
@@ -125,7 +125,7 @@ class TunedRegressor(LinearModel):
             grid = grid_for(data)
             risks, best = np.full((2, 1), np.nan), 0
             if len(grid) > 1:
-                folds = folds or weighted_folds(self.cv, X, Y, None, groups, self.random_state)
+                folds = folds or split(self.cv, X, Y, groups, seed=self.random_state)
                 (found,) = cross_validate_paths(data, [ModelPath(family, grid)], threat, folds)
                 risks, best = found.risks, found.best(_TIE)[0]
             searches.append((float(grid[best]), grid, *risks))

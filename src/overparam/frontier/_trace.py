@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from overparam._typing import Array, MatrixLike
+from overparam._typing import Array, MatrixLike, Seed
 from overparam._validation import (
     as_regression_data,
     as_sample_weight,
@@ -22,15 +22,13 @@ from overparam.estimators import (
     path_risks,
     radius_grid,
     ridge_family,
-    weighted_folds,
 )
 from overparam.frontier._best import best_frontier, exact_risks, has_best_frontier
 from overparam.frontier._result import Frontier, join, tabulate
 from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.sources import GaussianModel
+from overparam.splits import check_test_set, purge, split
 from overparam.threat import Threat, check_threat
-
-Names = tuple[str, ...] | None
 
 _FAMILIES = {"adversarial": adversarial_family, "ridge": ridge_family, "lasso": lasso_family}
 METHODS = tuple(_FAMILIES)
@@ -48,7 +46,7 @@ def trace_frontier(
     groups: MatrixLike | None = None,
     sample_weight: MatrixLike | None = None,
     fit_intercept: bool = True,
-    seed: int = 0,
+    seed: Seed = 0,
     n_jobs: int | None = None,
 ) -> Frontier:
     """Measure held-out clean and worst-case error along each method's regularisation path.
@@ -61,18 +59,19 @@ def trace_frontier(
     y : array of shape (n_samples,)
     threat : Threat
         Training uses its ``p`` and ``scale``; scoring uses all of it.
-    cv : int, "loo", splitter or iterable of splits, default=5
-        A number gives folds shuffled by ``seed``. No test row has a duplicate, or a member of its
-        group, among the training rows, unless the splits are listed: those are used as given.
+    cv : int, "loo", "time", splitter or iterable of splits, default=5
+        A number gives folds shuffled by ``seed``, or in time order if the rows depend on their
+        neighbours. No test row has a twin, or a member of its group, among the training rows.
     test : (X_test, y_test) or GaussianModel, optional
-        Score on these rows instead. Given the model that made the data, risks are exact and
-        `best_frontier` joins the table, unless the threat limits ``max_features``.
+        Score on these rows instead, and train without their twins. Given the model that made the
+        data, risks are exact and `best_frontier` joins the table, unless the threat limits
+        ``max_features``.
     methods : sequence of "adversarial", "ridge" and "lasso"
     n_points : int, default=40
         The number of strengths on each path.
     groups, sample_weight : array of shape (n_samples,), optional
     fit_intercept : bool, default=True
-    seed : int, default=0
+    seed : int or Generator, default=0
     n_jobs : int, optional
         The number of folds to fit at once.
 
@@ -81,25 +80,26 @@ def trace_frontier(
     Frontier
     """
     names = column_names(X)
-    if names is None and isinstance(test, GaussianModel) and np.shape(X)[1:] == test.coef.shape:
-        names = test.feature_names
-    X, y = _one_target(X, y)
+    if isinstance(test, GaussianModel):
+        names = _check_model(test, X, names)
+    elif test is not None:
+        X_test, y_test = check_test_set(test, X, y)
+    X, y = as_regression_data(X, y)
+    if y.size > len(y):
+        raise ValueError(f"y has {y.shape[1]} columns; trace one target at a time.")
+    y, weights = y.ravel(), as_sample_weight(sample_weight, len(y))
     threat = check_threat(threat).for_features(X.shape[1], names)
     listed = np.ravel(np.array(methods, dtype=object)).tolist() or [""]
     methods = list(dict.fromkeys(check_choice(method, "methods", METHODS) for method in listed))
     n_points = check_count(n_points, "n_points", low=2)
-    weights = as_sample_weight(sample_weight, len(y))
-    data = TrainingSet(X, y, weights, Settings(threat.p, threat.scale, fit_intercept))
 
-    ideal = []
     if test is None:
-        folds = weighted_folds(cv, X, y, weights, groups, seed)
-    elif isinstance(test, GaussianModel):
-        _check_columns(len(test.coef), test.feature_names, X, names)
-        if has_best_frontier(threat, X.shape[1]):
-            ideal.append(best_frontier(test, threat, n_points=n_points))
-    else:
-        X_test, y_test = _test_rows(test, X, names)
+        folds = split(cv, X, y, groups, seed=seed, weights=weights)
+    elif not isinstance(test, GaussianModel):
+        rows = purge(np.vstack([X, X_test]), len(X_test))
+        X, y = X[rows], y[rows]
+        weights = None if weights is None else as_sample_weight(weights[rows], len(rows))
+    data = TrainingSet(X, y, weights, Settings(threat.p, threat.scale, fit_intercept))
     paths = [
         ModelPath(_FAMILIES[name], _strengths(name, data, threat, n_points)) for name in methods
     ]
@@ -109,14 +109,16 @@ def trace_frontier(
     elif isinstance(test, GaussianModel):
         risks = [exact_risks(test, *each, threat) for each in models]
     else:
-        risks = [path_risks(each, X_test, y_test, threat) for each in models]
+        risks = [path_risks(each, X_test, y_test.ravel(), threat) for each in models]
     parts = [
         Frontier(tabulate(name, path.grid, scores, coefs, threat), coefs, intercepts, threat)
         for name, path, scores, (coefs, intercepts) in zip(
             methods, paths, risks, models, strict=True
         )
     ]
-    return join(parts + ideal)
+    if isinstance(test, GaussianModel) and has_best_frontier(threat, X.shape[1]):
+        parts.append(best_frontier(test, threat, n_points=n_points))
+    return join(parts)
 
 
 def _strengths(method: str, data: TrainingSet, threat: Threat, count: int) -> Array:
@@ -130,23 +132,14 @@ def _strengths(method: str, data: TrainingSet, threat: Threat, count: int) -> Ar
     return data.zero_penalty * np.geomspace(1, least_share(data, threat) / 10, count)
 
 
-def _one_target(X: MatrixLike, y: MatrixLike, suffix: str = "") -> tuple[Array, Array]:
-    features, targets = as_regression_data(X, y, suffix=suffix)
-    if targets.size > len(targets):
-        raise ValueError(f"y{suffix} has {targets.shape[1]} columns; trace one target at a time.")
-    return features, targets.ravel()
-
-
-def _test_rows(test: Any, X: Array, names: Names) -> tuple[Array, Array]:
-    if not isinstance(test, tuple | list) or len(test) != 2:
-        raise ValueError("test is not valid; use (X_test, y_test) or source.model(n_features).")
-    X_test, y_test = _one_target(test[0], test[1], "_test")
-    _check_columns(X_test.shape[1], column_names(test[0]), X, names)
-    return X_test, y_test
-
-
-def _check_columns(n_test: int, test_names: Names, X: Array, names: Names) -> None:
-    if n_test != X.shape[1]:
-        raise ValueError(f"test has {n_test} features but X has {X.shape[1]}; use the same ones.")
-    if names is not None and test_names not in (None, names):
+def _check_model(
+    model: GaussianModel, X: MatrixLike, names: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """Return the features' names, if ``X`` has the model's features."""
+    if np.shape(X)[1:] != model.coef.shape:
+        raise ValueError(
+            f"test has {len(model.coef)} features but X has shape {np.shape(X)}; use the same ones."
+        )
+    if names is not None and model.feature_names not in (None, names):
         raise ValueError("test and X name their columns differently; put them in one order.")
+    return names or model.feature_names
