@@ -20,6 +20,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import overparam as op
 from overparam.auditing._uncertainty import Blocks
+from overparam.losses import SQUARED_ERROR
 from overparam.splits import split
 
 THREAT = op.Threat(radius=0.1)
@@ -92,7 +93,8 @@ def test_24_rows_tell_a_far_worse_model_but_not_an_equal_one(weight, fewest, mos
         first, second = (
             (y - ms.cross_val_predict(LinearRegression(), X[:, [j]], y)) ** 2 for j in (0, 1)
         )
-        told += Blocks(fold_of_row, 1 / 4).rmse_difference(first, second, 0.95, 0).p_value < 0.05
+        terms = map(SQUARED_ERROR.reported_terms, (first, second))
+        told += Blocks(fold_of_row, 1 / 4).difference(*terms, 0.95, 0).p_value < 0.05
     assert fewest <= told <= most
 
 
@@ -187,12 +189,12 @@ def test_a_failing_model_is_recorded_and_the_rest_go_on(data):
 
 
 def test_more_repeats_compute_only_the_new_ones(data, tmp_path):
-    totals = set()
+    calls = []
     for repeats in 2, 3:
         cv = ms.RepeatedKFold(n_splits=2, n_repeats=repeats, random_state=0)
-        options = {"checkpoint": tmp_path, "progress": lambda _, total: totals.add(total)}
+        options = {"checkpoint": tmp_path, "progress": lambda *counts: calls.append(counts)}
         resumed = op.compare(MODELS, *data, THREAT, cv, **options)
-    assert totals == {8, 4}
+    assert calls[7:] == [(8, 8), (9, 12), (10, 12), (11, 12), (12, 12)]
     assert resumed.table.equals(op.compare(MODELS, *data, THREAT, cv).table)
     with pytest.raises(ValueError, match="other settings"):
         op.compare(MODELS, *data, THREAT, 4, checkpoint=tmp_path)
@@ -224,14 +226,14 @@ def test_parallel_and_resumed_runs_give_the_same_table(data, tmp_path):
         if done == 4:
             raise KeyboardInterrupt
 
-    expected, totals = op.compare(MODELS, *data, THREAT).table, set()
+    expected, calls = op.compare(MODELS, *data, THREAT).table, []
     with joblib.parallel_config(backend="threading"):
         assert op.compare(MODELS, *data, THREAT, n_jobs=2).table.equals(expected)
     with pytest.raises(KeyboardInterrupt):
         op.compare(MODELS, *data, THREAT, checkpoint=tmp_path, progress=stop)
-    options = {"checkpoint": tmp_path, "progress": lambda _, total: totals.add(total)}
+    options = {"checkpoint": tmp_path, "progress": lambda *counts: calls.append(counts)}
     assert op.compare(MODELS, *data, THREAT, **options).table.equals(expected)
-    assert totals == {6}
+    assert calls == [(done, 10) for done in range(5, 11)]
     with pytest.raises(ValueError, match="other settings"):
         op.compare(MODELS, data[0], -data[1], THREAT, checkpoint=tmp_path)
 

@@ -8,10 +8,14 @@ from scipy.special import stdtr, stdtrit
 
 from overparam._typing import Array, Indices
 
+_FAR_RATIO = 2.0
+"""From this ratio of two errors on, the spread of the larger hides how sure its excess is."""
+_FEWEST_CHANGES = 6
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """The difference of two models' RMSE, with its uncertainty.
+    """The difference of two reported risks, such as RMSE, with its uncertainty.
 
     Attributes
     ----------
@@ -28,15 +32,25 @@ class Estimate:
     high: float
     p_value: float
 
+    def __neg__(self) -> "Estimate":
+        value, low, high = (0.0 - each for each in (self.value, self.high, self.low))
+        return Estimate(value, self.standard_error, low, high, self.p_value)
+
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """The units over which losses vary: folds, or the independent rows of a single test set."""
+    """The units over which losses vary: folds, or rows that are independent of each other."""
 
     labels: Indices
     """The block of each test row: 0, 1, ..."""
     overlap: float
-    """Test rows over training rows, if the blocks are folds that share training rows; else 0."""
+    """What shared training rows add to ``1 / blocks``; for folds, test over training rows."""
+
+    @classmethod
+    def of_rows(cls, units: Indices, inflation: float = 1.0) -> "Blocks":
+        """Return blocks whose variance is ``inflation`` times that of independent units."""
+        is_tested = np.bincount(units) > 0
+        return cls(np.cumsum(is_tested)[units] - 1, (inflation - 1) / int(is_tested.sum()))
 
     def standard_error(self, values: Array) -> float:
         """Return that of the mean of one value per test row.
@@ -48,31 +62,61 @@ class Blocks:
         if len(sizes) == 1:
             return math.inf
         deviations = np.bincount(self.labels, values - values.mean()) / sizes.mean()
+        # Squares of the deviations themselves could overflow.
+        largest = float(np.abs(deviations).max()) or 1.0
         factor = (1 / len(sizes) + self.overlap) / (len(sizes) - 1)
-        return math.hypot(*deviations) * math.sqrt(factor)
+        return largest * float(np.linalg.norm(deviations / largest)) * math.sqrt(factor)
 
-    def rmse_difference(
+    def difference(
         self, first: Array, second: Array, confidence: float, rounding: float
     ) -> Estimate:
-        """Compare two models' squared errors on the same rows; ``rounding`` counts as no error.
+        """Compare two models by their `Loss.reported_terms`; ``rounding`` counts as no difference.
 
-        The spread of squared errors grows with their mean, so a test on them cannot tell a
-        very poor model from a good one. Their roots are compared, by the delta method.
+        The spread of errors grows with their size, so a test of the difference alone cannot tell
+        a very poor model from a good one. Errors that lie far apart are also compared by ratio.
         """
-        ours, theirs = _root_terms(first), _root_terms(second)
-        gaps = ours - theirs
+        gaps = first - second
         value, freedom = float(gaps.mean()), int(self.labels.max())
-        if np.abs(gaps).max() <= max(1e-10 * ours.max(), rounding):
-            return Estimate(value, 0.0, min(value, 0.0), max(value, 0.0), 1.0)
-        error = self.standard_error(gaps)
+        if np.abs(gaps).max() <= rounding:
+            return Estimate(0.0, 0.0, 0.0, 0.0, 1.0)
+        if value < -rounding:
+            return -self.difference(second, first, confidence, rounding)
+        value, error = (value if value > rounding else 0.0), self.standard_error(gaps)
         if freedom == 0:
             return Estimate(value, error, -math.inf, math.inf, 1.0)
-        margin = error * float(stdtrit(freedom, (1 + confidence) / 2))
-        p_value = 2 * float(stdtr(freedom, -abs(value) / error)) if error else 0.0
-        return Estimate(value, error, value - margin, value + margin, p_value)
+        quantile = float(stdtrit(freedom, (1 + confidence) / 2))
+        low, p_value = value - quantile * error, _two_sided(value, error, freedom)
+        larger, smaller = float(first.mean()), max(float(second.mean()), rounding)
+        if larger >= _FAR_RATIO * smaller > 0:
+            growth = math.log(larger / smaller)
+            spread = self.standard_error(first / larger - second / smaller)
+            low = max(low, smaller * math.expm1(growth - quantile * spread))
+            p_value = min(p_value, _two_sided(growth, spread, freedom))
+        return Estimate(value, error, low, value + quantile * error, p_value)
 
 
-def _root_terms(losses: Array) -> Array:
-    """Return the tangent of the root at the mean loss; the mean of these terms is the RMSE."""
-    root = math.sqrt(losses.mean())
-    return (root + losses / root) / 2 if root else losses
+def chance_of_shared_changes(y: Array, prediction: Array, folds: Indices) -> float:
+    """Return the p-value that predictions rise and fall with the targets, from row to row.
+
+    Rows are in time order, and only changes within a fold count. The products of the changes are
+    summed both over time and over frequencies, and the larger spread decides. An unrelated trend
+    or season lies in a few frequencies, and a run of replicates changes at a few times, so neither
+    can pass for evidence.
+    """
+    is_within = np.diff(folds) == 0
+    if is_within.sum() < _FEWEST_CHANGES:
+        return 1.0
+    changes = np.diff([y, prediction], axis=1)[:, is_within]
+    changes /= np.maximum(np.abs(changes).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    changes -= changes.mean(axis=1, keepdims=True)
+    ours, theirs = np.fft.rfft(changes, axis=1)[:, 1:]
+    chances = []
+    for products in (changes[0] * changes[1], (ours * theirs.conj()).real):
+        terms = products.sum(axis=1)
+        error = float(terms.std(ddof=1)) / math.sqrt(len(terms))
+        chances.append(float(stdtr(len(terms) - 1, -terms.mean() / error)) if error else 1.0)
+    return max(chances)
+
+
+def _two_sided(value: float, error: float, freedom: int) -> float:
+    return 2 * float(stdtr(freedom, -abs(value) / error)) if error else float(value == 0)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from overparam._text import format_number
 from overparam._typing import Array, DataFrame, Estimator
-from overparam.auditing import Comparison, figure
+from overparam.auditing import Comparison
 from overparam.tables import Table
 from overparam.tables._description import count
 
@@ -62,9 +63,9 @@ class Finding:
             excess, standing = "", "best" if len(rest) else ""
             if row.Index != best:
                 ends = (row.rmse_difference, row.rmse_difference_low, row.rmse_difference_high)
-                excess = "{} ({} to {})".format(*(figure(end, 2) for end in ends))
+                excess = "{} ({} to {})".format(*(format_number(end, 2) for end in ends))
                 standing = "not clearly worse" if row.Index in tied else "worse"
-            errors = figure(row.rmse), figure(row.adversarial_rmse)
+            errors = format_number(row.rmse), format_number(row.adversarial_rmse)
             lines.append(Line(row.Index, *errors, excess, standing))
         return lines
 
@@ -94,7 +95,7 @@ class Finding:
         suffix = self.radius_unit if self.radius_unit in ("", "%") else "×"
         special = {0.0: "from the start", math.inf: "never"}
         return {
-            name: special.get(radius) or f"{figure(radius * self.radius_factor, 2)}{suffix}"
+            name: special.get(radius) or f"{format_number(radius * self.radius_factor, 2)}{suffix}"
             for name, radius in self.comparison.break_even_radii.items()
             if name != "mean"
         }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from overparam.auditing import figure
+from overparam._text import format_number
 from overparam.report._chart import Chart
 from overparam.report._finding import Finding
 from overparam.store import atomic_path, write_csv
@@ -43,7 +43,7 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "chart": Chart.of}
+    templates.filters |= {"figure": format_number, "chart": Chart.of}
     text = templates.get_template("page.html").render(
         findings=findings,
         files=files,

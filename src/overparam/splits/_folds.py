@@ -17,7 +17,7 @@ from overparam.splits._labels import (
     label_bundles,
     label_groups,
 )
-from overparam.splits._serial import serial_reach
+from overparam.splits._serial import STRONG_CORRELATION, Neighbours
 
 Scheme = Literal["shuffled", "time", "leave-one-out", "given"]
 
@@ -25,6 +25,10 @@ _LARGEST_BUNDLE = 0.5
 """If twins chain more than this share of the rows together, groups are dealt out one by one."""
 _LONGEST_GAP = 0.25
 """The most rows left out before a later stretch, as a share of those before it."""
+_FIRST_STRETCH = 1 / 3
+"""The share of serial rows that only train. They hold fewer independent values than rows."""
+_FEWEST_TO_TUNE = 8
+"""A stretch keeps so many training rows where it can, so that a model can make its own folds."""
 
 
 class Fold(NamedTuple):
@@ -105,11 +109,30 @@ class Dependence:
 
     @cached_property
     def reach(self) -> int:
-        """Over how many bundles neighbours in time resemble each other; 0 if they do not."""
-        if self._y is None:
-            return 0
+        """Over how many bundles neighbours in time resemble each other; 0 if they hardly do."""
+        return 0 if self._y is None else self._neighbours.reach(STRONG_CORRELATION)
+
+    @cached_property
+    def is_serial(self) -> bool:
+        """Whether neighbours in time resemble each other beyond chance, however little."""
+        return self._y is not None and bool(self.reach or self._neighbours.reach(0.0))
+
+    @property
+    def doubt(self) -> float:
+        """The correlation of neighbouring targets, if there are too few rows to rule it out."""
+        return 0.0 if self._y is None else self._neighbours.doubt()
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
         y = np.asarray(self._y, dtype=np.float64)
-        return serial_reach(self._X, y, self.first_rows, is_dated=self._is_dated)
+        return Neighbours(self._X, y, self.first_rows, is_dated=self._is_dated)
+
+    @cached_property
+    def places(self) -> Indices:
+        """For each row, the place of its bundle in `first_rows`."""
+        places = np.empty(self.count, dtype=np.intp)
+        places[self.bundles[self.first_rows]] = np.arange(self.count)
+        return places[self.bundles]
 
     @property
     def bundles_are_separable(self) -> bool:
@@ -133,11 +156,9 @@ class Dependence:
         The last of those are left out, as far as they resemble the first test rows.
         """
         starts, rows = self.times[self.first_rows], self.in_time_order
-        begins = np.empty(self.count, dtype=np.intp)
-        begins[self.bundles[self.first_rows]] = starts
-        begun, end = begins[self.bundles[rows]], np.r_[starts, len(rows)][stop]
+        begun, end = starts[self.places[rows]], np.r_[starts, len(rows)][stop]
         test = rows[(starts[start] <= begun) & (begun < end)]
-        gap = min(self.reach, int(_LONGEST_GAP * start))
+        gap = min(self.reach, int(_LONGEST_GAP * start), max(0, start - _FEWEST_TO_TUNE))
         cut = max(starts[start - gap], min(starts[0] + 1, starts[start]))
         return Fold(self.purged(rows[self.times[rows] < cut], test), test)
 
@@ -153,12 +174,41 @@ class FoldPlan:
     tests : list of ndarray
     trains : list of ndarray or None
         None stands for all the other rows, which keeps leave-one-out small.
+    n_purged : int
+        The training rows that were left out for their ties to test rows, over all folds.
     """
 
     scheme: Scheme
     dependence: Dependence
     tests: list[Indices]
     trains: list[Indices] | None
+    n_purged: int = 0
+
+    @property
+    def is_forward(self) -> bool:
+        """Whether every fold trains only on rows that are earlier than its test rows."""
+        times = self.dependence.times
+        return all(times[train].max() < times[test].min() for train, test in self)
+
+    @property
+    def description(self) -> str:
+        """How the rows are assessed, in words that follow "assessed"."""
+        units = f"{self.dependence.count:,} {self.dependence.noun}"
+        n_tested = sum(map(len, self.tests))
+        repeats, rest = divmod(n_tested, len(self.dependence.bundles))
+        if self.scheme == "time":
+            stretches = f"{len(self)} later stretches" if len(self) > 1 else "a later stretch"
+            return f"in time order, on {stretches}, training on earlier rows"
+        if self.scheme == "leave-one-out":
+            return f"by leaving out each of the {units}"
+        if len(self) == 1:
+            ties = f"duplicate{' or share a group with' * (self.dependence.noun == 'groups')}"
+            purged = f", without the {self.n_purged:,} training rows that {ties} one of them"
+            return f"on the {n_tested:,} test rows{purged if self.n_purged else ''}"
+        if self.scheme == "given" or rest:
+            return f"on {len(self)} splits of the {units}"
+        shuffles = "once" if repeats == 1 else f"{repeats} times"
+        return f"on {len(self) // repeats} folds of the {units}, shuffled {shuffles}"
 
     def __len__(self) -> int:
         return len(self.tests)
@@ -270,6 +320,9 @@ def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
     _require_bundles(count + 1, rows, count)
     starts = rows.times[rows.first_rows]
     cuts = rows.count - rows.count // (count + 1) * np.arange(count, 0, -1)
+    if rows.reach:
+        first = max(_FIRST_STRETCH * rows.count, min(_FEWEST_TO_TUNE, rows.count / 2))
+        cuts = np.linspace(first, rows.count, count, endpoint=False).astype(np.intp)
     # Rows of one moment stay together.
     cuts = np.unique(np.searchsorted(starts, starts[cuts]))
     cuts = cuts[cuts > 0].tolist() or [int(np.searchsorted(starts, starts[0], side="right"))]
@@ -313,7 +366,8 @@ def _checked(scheme: Scheme, rows: Dependence, folds: list[Fold]) -> FoldPlan:
             raise ValueError(f"Split {number} has no test rows; give each split at least one.")
         if not len(train):
             raise nothing_to_train_on(f"Split {number}" if len(folds) > 1 else "The split")
-    return FoldPlan(scheme, rows, tests, trains)
+    n_purged = sum(len(fold.train) for fold in folds) - sum(map(len, trains))
+    return FoldPlan(scheme, rows, tests, trains, n_purged)
 
 
 def nothing_to_train_on(subject: str) -> ValueError:

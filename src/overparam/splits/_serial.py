@@ -1,97 +1,133 @@
 """Whether rows depend on their neighbours, so that shuffled folds would leak.
 
 A model can copy a held-out row's target from its neighbours only if both the targets and some
-features resemble those of the neighbours, so both must fail a test of independence.
+features resemble those of the neighbours, so both must fail a test of independence. The tests
+use ranks, and so hold for any distribution.
 """
 
 import math
+from collections.abc import Iterator
 from statistics import NormalDist
 
 import numpy as np
 
 from overparam._arrays import slices
-from overparam._typing import Array, Indices, MatrixLike
+from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam.splits._labels import as_numbers
 
-_FALSE_ALARMS = 0.002
-"""The level of each test: a false alarm costs half the training rows, so it must be rare."""
+STRONG_CORRELATION = 0.2
+"""Neighbours that are less alike, as a long table can show, cannot lower an RMSE by over 2%."""
+_STRICT_LEVEL = 0.001
+"""That of each test of the target: a false alarm costs a third of the training rows."""
+_LOOSE_LEVEL = 0.02
+"""That of the features, once a target has failed its test and no sorting explains it."""
 _FEWEST_ROWS = 10
-_LEAST_CORRELATION = 0.2
-"""Weaker dependence, which a long table can still show, leaks too little to matter."""
 _STEPS_OUT_OF_ORDER = 0.05
-"""A table counts as sorted if so few steps go the other way, as when sorted files are joined."""
+"""A target counts as sorted if so few steps go the other way, as when sorted files are joined."""
 _TREND_DEGREE = 3
+_EXPLAINED = 0.1
+"""A column whose trend leaves less than this share of its spread is a function of the key."""
+_RARE = 5.0
+"""A value is rare if its squared score is this many times the mean; distinct ranks reach 3."""
 _SHUFFLES = 40
 _BLOCK_ENTRIES = 2**20
 
 
-def serial_reach(X: MatrixLike, y: Array, rows: Indices, *, is_dated: bool = False) -> int:
-    """Return over how many rows neighbours resemble each other; 0 if the rows are independent.
+class Neighbours:
+    """How much the given rows, in the given order, resemble those next to them.
 
-    ``rows`` are the positions to test, in order. Unless that order ``is_dated``, it may come from
-    sorting by a target or a feature, and what the sorting explains is no dependence.
+    Unless that order ``is_dated``, it may come from sorting by a target or a feature. What the
+    sorting explains is no dependence.
     """
-    if len(rows) < _FEWEST_ROWS:
-        return 0
-    targets = y.reshape(len(y), -1)[rows]
-    level = _FALSE_ALARMS / targets.shape[1]
-    serial = [target for target in targets.T if len(_dependent_lags(target, level))]
-    if not serial:
-        return 0
-    features = X.tocsr()[rows] if hasattr(X, "tocsr") else as_numbers(X)[rows]
-    return max(_reach(features, target, level, is_dated) for target in serial)
 
+    def __init__(self, X: MatrixLike, y: Array, rows: Indices, *, is_dated: bool) -> None:
+        self._X, self._rows, self._is_dated = X, rows, is_dated
+        self._targets = y.reshape(len(y), -1)[rows]
+        self._correlations = _autocorrelation(self._targets)
+        self._level = _STRICT_LEVEL / self._targets.shape[1]
 
-def _reach(X: MatrixLike, y: Array, level: float, is_dated: bool) -> int:
-    parts = list(slices(X.shape[1], max(1, _BLOCK_ENTRIES // len(y))))
-    lags, key = _dependent_lags(y, level), None
-    if not is_dated and _is_sorted(y[:, None], _STEPS_OUT_OF_ORDER)[0]:
-        key = y
-    elif not is_dated:
-        for block in (as_numbers(X[:, part]) for part in parts):
+    def reach(self, least: float) -> int:
+        """Return over how many rows neighbours are alike; 0 if they correlate below ``least``."""
+        for y, correlation in zip(self._targets.T, self._correlations.T, strict=True):
+            lag = _telling_lag(correlation, len(y), self._level, least)
+            if lag and self._features_follow(y, lag, least):
+                is_faded = np.r_[correlation[2:], -1.0] < STRONG_CORRELATION
+                return 2 + int(is_faded.argmax())
+        return 0
+
+    def doubt(self) -> float:
+        """Return the largest correlation of neighbouring targets that is too small to test."""
+        count = len(self._rows)
+        untested = [
+            correlation[1]
+            for correlation in self._correlations.T
+            if count > 1 and not _telling_lag(correlation, count, self._level, 0.0)
+        ]
+        return float(max([0.0, *untested]))
+
+    def _features_follow(self, y: Array, lag: int, least: float) -> bool:
+        """Return whether features are alike at that lag: most a little, or any one a lot."""
+        key = None if self._is_dated else self._sort_key(y)
+        level = _LOOSE_LEVEL if key is None else _STRICT_LEVEL
+        rng, count = np.random.default_rng(0), 0
+        orders = [slice(None), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
+        totals = np.zeros(len(orders))
+        for block in self._blocks():
+            scores = _scores(block) if key is None else _unexplained_scores(block, key)
+            shuffled = (scores[order] for order in orders)
+            alike = np.array([np.einsum("ij,ij->j", each[lag:], each[:-lag]) for each in shuffled])
+            limit = _quantile(level / np.shape(self._X)[1]) / math.sqrt(len(y))
+            # Two rare values that happen to be neighbours add this much to a correlation.
+            pair = np.square(scores).max(axis=0)
+            if (alike[0] > np.maximum(limit + 2 * pair * (pair > _RARE / len(y)), least)).any():
+                return True
+            totals, count = totals + alike.sum(axis=1), count + int(scores.any(axis=0).sum())
+        observed, others = totals[0], totals[1:]
+        limit = others.mean() + _quantile(level / 2) * others.std()
+        return bool(observed > max(limit, least / 2 * count))
+
+    def _sort_key(self, y: Array) -> Array | None:
+        """Return the column that the rows are sorted by, if that explains the target's order."""
+        if _is_sorted(y[:, None], _STEPS_OUT_OF_ORDER)[0]:
+            return y
+        for block in self._blocks():
             for column in block.T[_is_sorted(block, 0.0)][:1]:
-                if not len(_dependent_lags(_without_trend(y, column), 10 * level)):
-                    return 0
-    rng = np.random.default_rng(0)
-    orders = [np.arange(len(y)), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
-    totals, largest = np.zeros(len(orders)), 0.0
-    for part in parts:
-        scores = _scores(as_numbers(X[:, part]))
-        if key is not None:
-            scores = _scores(_without_trend(scores, key).round(9))
-        likeness = np.array([_likeness(scores[order], lags[0]) for order in orders])
-        totals += likeness.sum(axis=1)
-        # Ties and rare values widen the spread under shuffling.
-        spread = np.maximum(likeness[1:].std(axis=0), 1 / math.sqrt(len(y)))
-        strong = np.where(likeness[0] >= _LEAST_CORRELATION, likeness[0] / spread, 0.0)
-        largest = max(largest, float(strong.max()))
-    is_common = totals[0] - totals[1:].mean() > _quantile(level / 4) * totals[1:].std()
-    is_common &= totals[0] >= _LEAST_CORRELATION / 2 * X.shape[1]
-    if not (is_common or largest > _quantile(level / X.shape[1])):
+                rest = _autocorrelation(_without_trend(y[:, None], column))[:, 0]
+                if not _telling_lag(rest, len(y), _LOOSE_LEVEL / 2, 0.0):
+                    return np.asarray(column)
+        return None
+
+    def _blocks(self) -> Iterator[Array]:
+        X = self._X.tocsc() if hasattr(self._X, "tocsc") else as_numbers(self._X)
+        for columns in slices(X.shape[1], max(1, _BLOCK_ENTRIES // X.shape[0])):
+            yield as_numbers(X[:, columns])[self._rows]
+
+
+def _telling_lag(correlation: Array, count: int, level: float, least: float) -> int:
+    """Return a lag at which values resemble each other beyond chance, or 0.
+
+    There are three tests: of the next row, of a slow drift under noise, and of any season.
+    """
+    if count < _FEWEST_ROWS:
         return 0
-    return 1 + int(np.argmax(np.r_[_autocorrelation(y)[2:], 0.0] < _LEAST_CORRELATION)) + 1
+    lags = np.arange(1, len(correlation))
+    z = (correlation[1:] + 1 / count) * count / np.sqrt(count - lags)
+    near = math.isqrt(count)
+    if z[0] > _quantile(level) and correlation[1] >= least:
+        return 1
+    # This sum is skewed to the right, which the lower level allows for.
+    is_drifting = z[:near].sum() / math.sqrt(near) > _quantile(level / 10)
+    if is_drifting and correlation[1 : near + 1].mean() >= least:
+        return 1
+    season = 1 + int(z.argmax())
+    return season if z.max() > _quantile(level / len(z)) and correlation[season] >= least else 0
 
 
-def _dependent_lags(y: Array, level: float) -> Indices:
-    """Return the lags at which values resemble each other, the most telling first."""
-    correlation = _autocorrelation(y)[1:]
-    lags = np.arange(1, len(correlation) + 1)
-    z = (correlation + 1 / len(y)) * len(y) / np.sqrt(len(y) - lags)
-    # Lag 1 gets as much of the level as all the seasons together.
-    limits = np.where(lags == 1, _quantile(level), _quantile(level / len(lags)))
-    found = (z > limits) & (correlation >= _LEAST_CORRELATION)
-    return lags[found][np.argsort((limits - z)[found])]
-
-
-def _autocorrelation(y: Array) -> Array:
-    """Return that of the ranks, at lags from 0 to half the length."""
-    size = 1 << (len(y) + len(y) // 2).bit_length()
-    power = np.abs(np.fft.rfft(_scores(y[:, None])[:, 0], size)) ** 2
-    return np.fft.irfft(power, size)[: len(y) // 2 + 1]
-
-
-def _likeness(scores: Array, lag: int) -> Array:
-    return np.asarray(np.einsum("ij,ij->j", scores[lag:], scores[:-lag]))
+def _autocorrelation(X: Array) -> Array:
+    """Return that of each column's ranks, at lags from 0 to half the length."""
+    size = 1 << (len(X) + len(X) // 2).bit_length()
+    spectrum = np.fft.rfft(_scores(X), size, axis=0)
+    return np.fft.irfft(spectrum * spectrum.conj(), size, axis=0)[: len(X) // 2 + 1]
 
 
 def _scores(X: Array) -> Array:
@@ -99,16 +135,26 @@ def _scores(X: Array) -> Array:
     order = np.argsort(X, axis=0)
     ordered, places = np.take_along_axis(X, order, axis=0), np.arange(len(X))[:, None]
     edge = np.ones((1, X.shape[1]), dtype=bool)
-    is_new = np.r_[edge, ordered[1:] != ordered[:-1], edge]
-    first = np.maximum.accumulate(np.where(is_new[:-1], places, 0), axis=0)
+    is_new = np.concatenate([edge, ordered[1:] != ordered[:-1], edge])
+    first = np.maximum.accumulate(is_new[:-1] * places, axis=0)
     last = np.minimum.accumulate(np.where(is_new[1:], places, len(X))[::-1], axis=0)[::-1]
     is_present, scores = ~np.isnan(ordered), np.empty(X.shape)
-    centred = (first + last + 1 - is_present.sum(axis=0)) * is_present
-    np.put_along_axis(scores, order, centred, axis=0)
+    np.put_along_axis(scores, order, (first + last + 1 - is_present.sum(axis=0)) * is_present, 0)
     return np.asarray(scores / np.maximum(np.linalg.norm(scores, axis=0), 1.0))
 
 
-def _is_sorted(X: Array, allowed: float) -> Array:
+def _unexplained_scores(X: Array, key: Array) -> Array:
+    """Return the scores of what a smooth function of ``key`` leaves of each column.
+
+    What is left of a column of few values, or of one with next to no noise, is smooth in the key
+    itself. So ranks are not taken again, and columns that the key explains count for nothing.
+    """
+    rest = _without_trend(_scores(X), key)
+    sizes = np.linalg.norm(rest, axis=0)
+    return np.asarray(rest / np.where(sizes > _EXPLAINED, sizes, np.inf))
+
+
+def _is_sorted(X: Array, allowed: float) -> Mask:
     steps = np.diff(X, axis=0)
     rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
     is_ordered = np.minimum(rises, falls) <= allowed * (rises + falls)
@@ -117,8 +163,7 @@ def _is_sorted(X: Array, allowed: float) -> Array:
 
 def _without_trend(values: Array, key: Array) -> Array:
     """Subtract the best fit by a smooth function of ``key``."""
-    ranks = _scores(key[:, None])[:, 0]
-    forms = (key - key.mean(), ranks)
+    forms = (key - key.mean(), _scores(key[:, None])[:, 0])
     basis = np.hstack([np.vander(form / np.abs(form).max(), _TREND_DEGREE + 1) for form in forms])
     return np.asarray(values - basis @ np.linalg.lstsq(basis, values, rcond=1e-3)[0])
 
