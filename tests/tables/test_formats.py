@@ -36,7 +36,7 @@ def test_workbook_with_a_title_margins_and_other_sheets(tmp_path):
         FRAME.assign(y=["1", "2", "x", "4", "5", "6"]).to_excel(
             book, sheet_name="More", index=False
         )
-    with pytest.raises(ValueError, match="--sheet: Data, More"):
+    with pytest.raises(ValueError, match=r"\(Data, More\).* sheet=.Data."):
         read_table(path, "y")
     check(read_table(path, "y", sheet="data"))
     with pytest.raises(ValueError, match="row 4, column 'y' has 'x'"):
@@ -88,10 +88,10 @@ def test_variables(save):
 
 
 def test_variables_that_need_an_option(save):
-    with pytest.raises(ValueError, match="use --transpose"):
+    with pytest.raises(ValueError, match="use transpose=True"):
         read_table(save(X=X.T, y=y), "y")
     path = save(raw=X + 1, smooth=X, y=y)
-    with pytest.raises(ValueError, match=r"--variable: raw \(6, 4\), smooth"):
+    with pytest.raises(ValueError, match=r"variable=.raw., from: raw \(6, 4\), smooth"):
         read_table(path, "y")
     check(read_table(path, "y", variable="smooth"))
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from overparam import read_table
-from overparam.tables import _lines, read_columns
+from overparam.tables import _text, read_columns
 from overparam.tables._numbers import Notation, is_missing
 
 NAMES = ["Größe", "y", "T °C"]
@@ -27,6 +27,11 @@ def labelled(corner):
     return "".join(
         label + line for label, line in zip(labels, text().splitlines(True), strict=True)
     )
+
+
+def use_blocks(patch, n_bytes):
+    patch.setattr(_text, "_BLOCK_BYTES", n_bytes)
+    patch.setattr(_text, "_BLOCK_BYTES_PER_COLUMN", 0)
 
 
 @pytest.fixture
@@ -103,7 +108,7 @@ def test_numeric_headers(save):
     counted = save(pd.DataFrame(values).to_csv(index=False))
     assert_array_equal(read_table(counted, 0).y, values[:, 0])
     wavelengths = save(text(names=["900", "902", "904", "906", "908"], values=values))
-    with pytest.raises(ValueError, match=r"Row 1 .* --header-row"):
+    with pytest.raises(ValueError, match=r"Row 1 .* header_row=1"):
         read_table(wavelengths, "last")
     assert_array_equal(read_table(wavelengths, 908, header_row=1).X, values[:, :4])
     assert len(read_table(wavelengths, "last", header_row=0).X) == 7
@@ -112,13 +117,13 @@ def test_numeric_headers(save):
 @pytest.mark.parametrize(
     ("content", "option", "settings", "y"),
     [
-        ("x;y\n1,234;2,500\n3,100;4,750\n", "--decimal", {"decimal": ","}, [2.5, 4.75]),
-        ("x;y\n1.234;2.500\n3.100;4.750\n", "--decimal", {"decimal": ","}, [2500, 4750]),
+        ("x;y\n1,234;2,500\n3,100;4,750\n", "decimal=", {"decimal": ","}, [2.5, 4.75]),
+        ("x;y\n1.234;2.500\n3.100;4.750\n", "decimal=", {"decimal": ","}, [2500, 4750]),
         ('x,y\n0.5,"1,200"\n1.5,30\n', "--decimal", {"decimal": "."}, [1200, 30]),
-        ("1,5 2,5\n3,5 4,25\n", "--separator", {"separator": "space"}, [2.5, 4.25]),
-        ("a,b\nx,y\n1,2\n3,5\n", "--header-row", {"header_row": 2}, [2, 5]),
-        ("id,x,y\na,1,2\nb,3,5\nTotal,4,7\n", "--last-row 3", {"last_row": 3}, [2, 5]),
-        ("x,y\n1,2\n3,5\n4,6\n1,1\nSource: lab\n", "--last-row 5", {"last_row": 5}, [2, 5, 6, 1]),
+        ("1,5 2,5\n3,5 4,25\n", "separator=.space.", {"separator": "space"}, [2.5, 4.25]),
+        ("a,b\nx,y\n1,2\n3,5\n", "header_row=2", {"header_row": 2}, [2, 5]),
+        ("id,x,y\na,1,2\nb,3,5\nTotal,4,7\n", "last_row=3", {"last_row": 3}, [2, 5]),
+        ("x,y\n1,2\n3,5\n4,6\n1,1\nSource: lab\n", "last_row=5", {"last_row": 5}, [2, 5, 6, 1]),
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(content, option, settings, y, save):
@@ -130,7 +135,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, option, set
 def test_encoding_can_be_given(save):
     path = save("масса,y\n1,2\n3,5\n".encode("cp1251"))
     assert read_table(path, "y", encoding="cp1251").feature_names == ("масса",)
-    with pytest.raises(ValueError, match="--encoding"):
+    with pytest.raises(ValueError, match="encoding="):
         read_table(path, "y", encoding="utf-8")
 
 
@@ -151,7 +156,7 @@ def test_encoding_can_be_given(save):
         ("x,z,y\n1,2 kg,3\n3,4 kg,4\n6,7 kg,1\n", "row 2, column 'z' has '2 kg'"),
         ("x,y\n1,low\n3,high\n", "target is text"),
         ("y,x,y\n1,2,3\n4,5,7\n", r"'y \(1\)'"),
-        ("name,a,b\nx,1,2\ny,3,5\n", "--transpose"),
+        ("name,a,b\nx,1,2\ny,3,5\n", "transpose=True"),
         ("x,yield\n1,2\n3,5\n", "no column 'y'"),
         ("y\n1\n2\n", "No column is left"),
     ],
@@ -238,7 +243,7 @@ def test_what_pandas_writes_reads_back_exactly(
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_text((title if header else "") + content)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_lines, "_BLOCK_CHARACTERS", block)
+        use_blocks(patch, block)
         table = read_table(path, "last", missing="drop")
     assert_array_equal(np.column_stack([table.X, table.y]), values[~np.isnan(values).any(axis=1)])
 
@@ -277,7 +282,7 @@ def test_every_level_of_a_pandas_index_is_left_out(save):
 @pytest.mark.parametrize("last", ["7", "word"])
 @pytest.mark.parametrize("separator", [",", " "])
 def test_a_short_row_is_found_in_any_block(last, separator, save, monkeypatch):
-    monkeypatch.setattr(_lines, "_BLOCK_CHARACTERS", 200)
+    use_blocks(monkeypatch, 200)
     rows = [["x", "y", "z"], *([str(row / 8), str(row % 7), last] for row in range(99))]
     del rows[70][2]
     path = save("".join(separator.join(row) + "\n" for row in rows))

@@ -13,21 +13,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from overparam._options import option
 from overparam._typing import Array, Indices
 from overparam._validation import unknown_column
 from overparam.tables._description import abridge
-from overparam.tables._numbers import are_decorated_numbers, is_missing
+from overparam.tables._format import require_table
+from overparam.tables._numbers import (
+    Notation,
+    are_decorated_numbers,
+    is_failure,
+    is_missing,
+    is_monotone,
+    number_label,
+)
 
 Texts = NDArray[np.object_]
 # No name, or what pandas and R make of none when the file is read and saved again.
 UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|Row\.names")
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _UNTIDY = (" \0", "\0 ", "  ", ".0", ",0")
-
-
-def spell(value: float) -> str:
-    """Return a number as a label: no decimals if it is whole, and nothing if it is missing."""
-    return "" if value != value else repr(float(value)).removesuffix(".0")
+_LARGEST_EXACT_INTEGER = 2**53  # longer identifiers round to the same float
+_SHORTEST_AXIS = 8  # fewer numbers are too often in order by chance
 
 
 def loosely(name: str) -> str:
@@ -48,7 +54,7 @@ class Cells:
     notes: list[str] = field(default_factory=list)
     # Columns past the first n_own come from other variables or files, and are never features.
     n_own: int | None = None
-    extras: dict[str, list[int]] = field(default_factory=dict)  # the columns of each variable
+    extras: dict[str, list[int]] = field(default_factory=dict)  # other names, as of a variable
     transposed: bool = False
     separator: str | None = None  # kept only for a text file with decimal commas
     blank_rows: list[int] = field(default_factory=list)  # their numbers, from the first data on
@@ -102,7 +108,10 @@ class Cells:
             return self.find(part.strip() for part in name.split(","))
         error = unknown_column(name, self._by_name)
         if any(name in cells for cells in (self.index, self.texts.get(0)) if cells is not None):
-            error = ValueError(f"{name!r} names a row; if features are in rows, use --transpose.")
+            turn = option("transpose", True)
+            advice = f"leave out {turn}" if self.transposed else f"use {turn}"
+            what = "a sample" if self.transposed else "a row"
+            error = ValueError(f"{name!r} names {what}; if it is a feature or target, {advice}.")
         elif self.header is None:
             error = ValueError(f"{error} No header was found, so columns go by their position.")
         raise error
@@ -115,7 +124,11 @@ class Cells:
     def select(self, columns: Sequence[int]) -> "Cells":
         """Return the table with only these columns."""
         if not columns:
-            raise ValueError("There is no column of values; check the file and --separator.")
+            raise ValueError(
+                f"There is no column of values; check the file and {option('separator')}"
+            )
+        if len(columns) == self.values.shape[1] and list(columns) == sorted(set(columns)):
+            return replace(self, extras={})
         new = {old: position for position, old in enumerate(columns)}
         return replace(
             self,
@@ -171,6 +184,9 @@ class Cells:
             else:
                 header += [f"{name}.{n}" for n in part.names] if len(part.names) > 1 else [name]
                 extras[name] = list(range(start, len(header)))
+                for column, own_name in enumerate(part.header or (), start):
+                    if own_name and own_name not in self._by_name:
+                        extras.setdefault(own_name, [column])
             texts |= {start + column: cells for column, cells in part.texts.items()}
             annotations |= {start + column: why for column, why in part.annotations.items()}
         return replace(
@@ -194,7 +210,7 @@ class Cells:
         joined = "\0".join(["", *labels[written].tolist(), ""])
         if any(part in joined for part in _UNTIDY) or not joined.replace("\0", "").isprintable():
             labels[written] = _for_each_distinct(_tidy, labels[written])
-        labels[~written] = _for_each_distinct(spell, self.values[~written, column])
+        labels[~written] = _for_each_distinct(number_label, self.values[~written, column])
         return labels
 
     def is_empty(self, column: int) -> bool:
@@ -227,7 +243,7 @@ class Cells:
     def describe(self, row: int, column: int) -> str:
         """Return a sentence, without its end, on a cell that is not a finite number."""
         text = self.texts[column][row] if column in self.texts else None
-        text = (text or spell(self.values[row, column])).strip()
+        text = (text or number_label(self.values[row, column])).strip()
         problem = "a missing value" if is_missing(text) else f"{text!r}, not a finite number"
         return f"{self.place(row)}, column {self.names[column]!r} has {problem}"
 
@@ -246,3 +262,105 @@ def _for_each_distinct(function: Callable[[Any], str], items: NDArray[Any]) -> T
 def object_array(items: Sequence[Any]) -> Texts:
     """Return the items as a vector of objects."""
     return np.fromiter(items, dtype=object, count=len(items))
+
+
+def transpose(cells: Cells, *, names_in_first_column: bool | None = None) -> Cells:
+    """Exchange rows and columns; the row labels become the header and the header the index."""
+    names, index_name, notes = cells.index, "the header", [*cells.notes]
+    if names_in_first_column is None:
+        names_in_first_column = names is None and _holds_names(cells)
+    if names_in_first_column:
+        names = cells.labels(0)
+        index_name = cells.header[0] if cells.header else index_name
+        cells = cells.select(range(1, cells.values.shape[1]))
+    described = {column for column in cells.texts if _describes_rows(cells, column)}
+    if described := described | set(cells.annotations):
+        listed = abridge(cells.names[column] for column in sorted(described))
+        notes.append(f"Left out what describes the features and is no sample: {listed}.")
+        cells = cells.select([c for c in range(cells.values.shape[1]) if c not in described])
+    n_samples = cells.values.shape[1]
+    texts: dict[int, Texts] = {}
+    for sample, column in cells.texts.items():
+        for feature in np.flatnonzero(column.astype(bool)).tolist():
+            if feature not in texts:
+                texts[feature] = np.empty(n_samples, dtype=object)
+            texts[feature][sample] = column[feature]
+    return Cells(
+        values=cells.values.T,
+        texts=texts,
+        header=None if names is None else list(names),
+        rows=np.arange(1, n_samples + 1),
+        index=None if cells.header is None else object_array(cells.header),
+        index_name=None if cells.header is None else index_name,
+        notes=[*notes, "Features were read from the rows."],
+        transposed=True,
+        separator=cells.separator,
+    )
+
+
+def _holds_names(cells: Cells) -> bool:
+    """Return whether the first column has words, or an axis such as wavelengths."""
+    if cells.values.shape[1] < 2:
+        return False
+    if cells.is_text(0):
+        return True
+    axis = cells.values[:, 0][np.isfinite(cells.values[:, 0])]
+    if len(axis) < (2 if 0 in cells.texts else _SHORTEST_AXIS) or not is_monotone(axis.tolist()):
+        return False
+    # A spectrum may rise all the way too, but then so does its neighbour, and near it.
+    neighbour = cells.values[:, 1][np.isfinite(cells.values[:, 0])]
+    return 0 in cells.texts or not is_monotone(neighbour.tolist()) or np.ptp(np.diff(axis)) == 0
+
+
+def _describes_rows(cells: Cells, column: int) -> bool:
+    """Return whether a column of words is an annotation, and not a sample that failed."""
+    if not cells.is_text(column) or all(map(is_failure, filter(None, cells.texts[column]))):
+        return False
+    # Rows of words, such as classes, give words to every sample.
+    others = np.isnan(cells.values[cells.texts[column].astype(bool)]).all(axis=1)
+    return not others.all()
+
+
+def as_cells(table: Any) -> Cells:
+    """Return a vector, matrix or DataFrame as cells; a plain array has no header."""
+    frame = pd.DataFrame(table, copy=False)
+    require_table(*frame.shape)
+    kinds = np.array([dtype.kind for dtype in frame.dtypes])
+    if "c" in kinds:
+        raise ValueError("It holds complex numbers; save real and imaginary parts as columns.")
+    numeric = np.isin(kinds, list("fiu"))
+    texts = {}
+    # R marks a missing number with a NaN that signals when it is converted.
+    with np.errstate(invalid="ignore", over="ignore"):
+        if numeric.all():
+            values = frame.to_numpy(dtype=np.float64, na_value=np.nan)
+        else:
+            values = np.empty(frame.shape)
+            values[:, numeric] = frame.iloc[:, numeric].to_numpy(np.float64, na_value=np.nan)
+    for column in np.flatnonzero(~numeric).tolist():
+        texts[column] = _as_labels(frame.iloc[:, column])
+        values[:, column], gaps = Notation().parse_all(texts[column].tolist())
+        texts[column][gaps] = None
+    for column in np.flatnonzero(np.isin(kinds, list("iu"))).tolist():
+        if (np.abs(values[:, column]) >= _LARGEST_EXACT_INTEGER).any():
+            texts[column] = _as_labels(frame.iloc[:, column])
+    labelled = isinstance(table, pd.DataFrame)
+    header = [_as_label(name).strip() for name in frame.columns] if labelled else None
+    cells = Cells(values, texts, header, rows=np.arange(1, len(frame) + 1))
+    if frame.index.name is not None or not isinstance(frame.index, pd.RangeIndex):
+        cells.index = _as_labels(frame.index.to_flat_index().to_series())
+        cells.index_name = str(frame.index.name or "the row names")
+    return cells.without_unnamed_index()
+
+
+def _as_labels(series: pd.Series) -> Texts:
+    """Return the entries as text, with an empty string for a missing one."""
+    if series.dtype.kind in "fSV" or series.dtype == object:
+        return np.where(series.isna(), "", object_array(list(map(_as_label, series))))
+    return np.asarray(series.astype(str).to_numpy(dtype=object, na_value="", copy=True))
+
+
+def _as_label(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return number_label(value) if isinstance(value, float) else str(value)

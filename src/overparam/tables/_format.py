@@ -1,10 +1,17 @@
-"""The settings that settle an ambiguous file."""
+"""What all readers share: the settings for a file, and the words for a failure."""
 
-import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
+from numbers import Integral
+from typing import Any
 
-from overparam._validation import check_choice, check_count
+from overparam._memory import require_memory
+from overparam._options import option
+from overparam._validation import check_flag
 
+SMALLER_FILE = "save fewer rows or columns"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -45,25 +52,71 @@ class FileFormat:
     @property
     def delimiter(self) -> str | None:
         """The separator as a character."""
-        return self.separator and _SEPARATOR_NAMES.get(self.separator, self.separator)
+        return _SEPARATOR_NAMES.get(str(self.separator), self.separator)
 
     def __post_init__(self) -> None:
         separator = self.delimiter
-        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        if separator is not None and (
+            not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n\0'
+        ):
             raise ValueError(
-                f"separator={separator!r} is not valid; use one character, 'tab' or 'space'."
+                f"{option('separator', self.separator)} is not valid; use one character, "
+                "'tab' or 'space'."
             )
-        if self.decimal is not None:
-            check_choice(self.decimal, "decimal", (".", ","))
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"{option('decimal', self.decimal)} is not valid; {decimal_choice()}.")
         if self.encoding is not None:
             try:
-                codecs.lookup(self.encoding)
-            except LookupError:
+                "".encode(self.encoding)
+            except (LookupError, TypeError, UnicodeError):
                 raise ValueError(
-                    f"encoding={self.encoding!r} is not known; use a name such as 'cp1252'."
+                    f"{option('encoding', self.encoding)} is not known; use a name such as "
+                    f"{option('encoding', 'cp1252')}."
                 ) from None
+        check_flag(self.transpose, "transpose")
         lowest = 0
         for name in ("header_row", "first_row", "last_row"):
             if (row := getattr(self, name)) is not None:
-                lowest = check_count(row, name, low=lowest) + (name == "header_row")
+                if isinstance(row, bool) or not isinstance(row, Integral) or int(row) < lowest:
+                    raise ValueError(
+                        f"{option(name, row)} is not valid; use a whole number >= {lowest}."
+                    )
+                lowest = int(row) + (name == "header_row")
             lowest = max(lowest, 1)
+
+
+def decimal_choice() -> str:
+    """Return the advice that settles the decimal mark."""
+    return (
+        f"say which is the decimal mark with {option('decimal', ',')} or {option('decimal', '.')}"
+    )
+
+
+@contextmanager
+def reading_as(kind: str) -> Iterator[None]:
+    """Report a library's failure, whose type differs from one kind of damage to the next."""
+    try:
+        yield
+    except (MemoryError, PermissionError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in a Rust library is no Exception
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise ValueError(
+            f"It cannot be read as {kind} ({reason}); check its extension, or save it again."
+        ) from None
+
+
+def import_extra(module: str, package: str) -> Any:
+    """Return a module that an optional package installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ImportError(
+            f"This kind of file needs {package}; run: pip install {package}"
+        ) from None
+
+
+def require_table(n_rows: int, n_columns: int, bytes_per_cell: int = 10) -> None:
+    """Refuse a table that cannot fit in memory; by default as floats, with masks of their gaps."""
+    job = f"A table of {n_rows:,} rows and {n_columns:,} columns"
+    require_memory(bytes_per_cell * n_rows * n_columns, job, SMALLER_FILE)

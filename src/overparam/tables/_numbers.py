@@ -4,12 +4,15 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from overparam._typing import Array, Mask
+from overparam.tables._format import decimal_choice
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", ".", "-", "--"})
+_FEW_CELLS = 64  # enough to see whether a column repeats itself
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _TYPESET = str.maketrans("−－．", "--.")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '’\u00a0\u202f])\d{3}(\1\d{3})*(\.\d*)?")
@@ -18,7 +21,22 @@ _NO_PLAIN_WORD = re.compile(
     r"\0(?![A-MO-Za-mo-z])[-+−－\s]*+"
     r"(?:[\d.,．'’\s]*+(?:[eE][-+−－]?\d+)?|(?i:[#<]?n/?a[n>]?|null|inf|infinity)|\?)\s*+\0"
 )
+_FAILURE = re.compile(
+    r"#[A-Z/0]+[!?]|[<>≤≥]=?\s*(?:[-\d.,]+(?:e-?\d+)?|[a-z]{2,4})|n[./]?\s?[dqa]\.?|[blu]{0,2}lo[dq]"
+    r"|b[dq]l|blq|err(?:or)?|fail(?:ed)?|missing|invalid|overflow|undetermined|not detected|trace",
+    re.IGNORECASE,
+)
 _DECORATED = re.compile(r"[(<>$€£¥]?\s*[-−+]?[$€£¥]?\d+([.,]\d+)?\s*(?P<unit>[^\d\s][^\d]{0,7})?")
+
+
+def number_label(value: float) -> str:
+    """Return a number as a label: no decimals if it is whole, and nothing if it is missing."""
+    return "" if value != value else repr(float(value)).removesuffix(".0")
+
+
+def is_failure(cell: str) -> bool:
+    """Return whether the cell is what a laboratory or spreadsheet writes for a lost number."""
+    return bool(_FAILURE.fullmatch(cell.strip()))
 
 
 def is_missing(cell: str) -> bool:
@@ -52,7 +70,7 @@ class Notation:
             values[:] = plain
             return values, gaps
         # Categories and dates repeat, so that looking at each once saves time; names do not.
-        distinct = set(cells) if len(set(cells[:64])) < 64 else cells
+        distinct = set(cells) if len(set(cells[:_FEW_CELLS])) < _FEW_CELLS else cells
         if _NO_PLAIN_WORD.search("\0".join(["", *distinct, ""])):
             known = {cell: self.parse(cell) for cell in distinct}
             values[:] = list(map(known.__getitem__, cells))
@@ -120,7 +138,7 @@ def find_notation(
     if doubtful and not any(votes.values()):
         raise ValueError(
             f"{doubtful[1]!r} in row {doubtful[0]} may have a decimal mark or a thousands mark; "
-            "say which is the decimal mark with --decimal , or --decimal ."
+            f"{decimal_choice()}"
         )
     return Notation("," if votes[","] > votes["."] else ".")
 
@@ -134,3 +152,9 @@ def are_decorated_numbers(words: Iterable[str]) -> bool:
                 return False
             units.add(match["unit"])
     return len(units) <= 1
+
+
+def is_monotone(values: list[float]) -> bool:
+    """Return whether the finite values only rise or only fall."""
+    steps = list(pairwise(filter(math.isfinite, values)))
+    return all(a < b for a, b in steps) or all(a > b for a, b in steps)
