@@ -1,4 +1,4 @@
-"""Options in messages, spelled as in the interface that is in use: Python or the command line."""
+"""Options in messages, written as in the interface that is in use: Python or the command line."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +13,18 @@ _on_command_line = False
 
 @contextmanager
 def command_line() -> Iterator[None]:
-    """Spell options as flags inside the block."""
+    """Write options as flags inside the block."""
     global _on_command_line
     before, _on_command_line = _on_command_line, True
     try:
         yield
     finally:
         _on_command_line = before
+
+
+def on_command_line() -> bool:
+    """Return whether a command is running."""
+    return _on_command_line
 
 
 def by_interface(python: Text, command: Text) -> Text:

@@ -1,22 +1,30 @@
 """The table of commands, and the one place where errors become messages."""
 
+import dataclasses
+import errno
+import functools
+import inspect
 import sys
 import warnings
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from overparam._options import command_line
 from overparam.cli._audit import audit
-from overparam.cli._console import note, say
+from overparam.cli._console import note, prepare_streams, say
 from overparam.cli._demo import demo
 from overparam.cli._gallery import gallery
-from overparam.cli._groups import with_option_groups
 from overparam.cli._narx import narx
 from overparam.cli._simulate import simulate
 from overparam.cli._sweep import sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_BAD_INPUT = 2
+_FAILED_ALLOCATIONS = ("failed to map segment", "can't start new thread", "cannot allocate memory")
+"""How loading a library, or starting a thread, fails under a limit on memory."""
 
 
 def _print_version(wanted: bool) -> None:
@@ -36,16 +44,65 @@ def _overparam(
     """Measure, predict and repair the worst-case error of regression models."""
 
 
+def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as options of ``command``."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: parameter.annotation
+        for name, parameter in parameters.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        built = {
+            name: group(**{field: values.pop(field) for field in members[name]})
+            for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    flat = [
+        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in parameters.items()
+        for member in (members[name].values() if name in groups else [parameter])
+    ]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
 for _command in (demo, sweep, simulate, audit, narx, gallery):
-    app.command()(with_option_groups(_command))
+    app.command()(_with_option_groups(_command))
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input exits with status 2 and a message."""
+    prepare_streams()
     with warnings.catch_warnings(), command_line():
         warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
         try:
             app(arguments, prog_name="overparam")
-        except (ValueError, OSError, MemoryError, ImportError) as error:
-            note(f"Error: {error}")
-            sys.exit(2)
+        except Exception as error:
+            if (message := _message(error)) is None:
+                raise
+            note(f"Error: {message}")
+            sys.exit(_BAD_INPUT)
+
+
+def _message(error: Exception) -> str | None:
+    """Return what to tell the user, or None for an error that is a fault in the program."""
+    text = str(error).strip()
+    if isinstance(error, MemoryError) and ";" in text:  # A refusal, with its remedy.
+        return text
+    if (
+        isinstance(error, MemoryError)
+        or getattr(error, "errno", None) == errno.ENOMEM
+        or any(words in text.lower() for words in _FAILED_ALLOCATIONS)
+    ):
+        detail = f" ({text.rstrip('.')})" if isinstance(error, MemoryError) and text else ""
+        return (
+            f"The command ran out of memory{detail}; use --jobs 1, less data or smaller sizes, "
+            "or raise the limit on memory."
+        )
+    return text if isinstance(error, ValueError | OSError | ImportError) else None
