@@ -108,7 +108,10 @@ def as_sample_weight(sample_weight: MatrixLike | None, n_samples: int) -> Array 
 def column_names(table: MatrixLike) -> tuple[str, ...] | None:
     """Return a DataFrame's column labels as text, or None for an unlabelled array."""
     columns = getattr(table, "columns", None)
-    return None if columns is None else tuple(map(str, list(columns)))
+    if columns is None:
+        return None
+    # Iterating over an index that Arrow backs is ten times slower.
+    return tuple(map(str, columns.tolist() if hasattr(columns, "tolist") else columns))
 
 
 def target_names(y: MatrixLike) -> tuple[str, ...] | None:
