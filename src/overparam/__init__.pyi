@@ -1,6 +1,7 @@
 from . import gallery as gallery
 from . import models as models
 from . import theory as theory
+from ._load import load as load
 from .auditing import AuditResult as AuditResult
 from .auditing import Comparison as Comparison
 from .auditing import LeaveOneOutPath as LeaveOneOutPath
@@ -38,7 +39,6 @@ from .sources import Latent as Latent
 from .sources import PowerLaw as PowerLaw
 from .sources import RandomFeatures as RandomFeatures
 from .sweeps import Curve as Curve
-from .sweeps import load as load
 from .sweeps import rebuild as rebuild
 from .sweeps import sweep as sweep
 from .tables import Table as Table

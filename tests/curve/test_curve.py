@@ -177,7 +177,7 @@ def test_saving_keeps_the_users_files(curve, tmp_path, name):
 
 
 def test_load_names_what_is_wrong(curve, tmp_path):
-    with pytest.raises(ValueError, match="no saved curve"):
+    with pytest.raises(ValueError, match="no saved result"):
         op.load(tmp_path / "absent")
     curve.save(tmp_path)
     table = tmp_path / "curve.csv"

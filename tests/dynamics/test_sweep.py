@@ -158,8 +158,7 @@ def test_a_saved_curve_opens_again(threats, tmp_path):
     assert_allclose(loaded.plot_simulation().lines[0].get_ydata(), y[120:])
     loaded.save(tmp_path)
     for path in (tmp_path, tmp_path / "narx.csv"):
-        with pytest.raises(ValueError, match=r"open it with NARXCurve\.load"):
-            load(path)
+        assert_frame_equal(load(path).baseline, curve.baseline)
     with pytest.raises(ValueError, match="training records"):
         loaded.model()
     with pytest.raises(ValueError, match="record=1 is not valid"):

@@ -1,5 +1,4 @@
 from ._curve import Curve as Curve
-from ._curve import load as load
 from ._curve import pretty_label as pretty_label
 from ._curve import summarise as summarise
 from ._engine import Experiment as Experiment

@@ -243,6 +243,3 @@ def summarise(table: pd.DataFrame, quantiles: Sequence[float]) -> pd.DataFrame:
 def pretty_label(label: str) -> str:
     """Return a threat's label as it is printed: ``linf`` becomes ``ℓ∞``."""
     return "ℓ" + label[1:].replace("inf", "∞", 1) if label.startswith("l") else label
-
-
-load = Curve.load
