@@ -59,7 +59,7 @@ def test_npy(tmp_path):
     check(read_table(tmp_path / "both.npy", "last"))
     check(read_table(tmp_path / "records.npy", "y"))
     check(read_table(tmp_path / "X.npy", target_file=tmp_path / "y.npy", transpose=True))
-    with pytest.raises(ValueError, match=r"6 rows for 4 .* --transpose"):
+    with pytest.raises(ValueError, match=r"6 rows for 4 .* transpose=True"):
         read_table(tmp_path / "X.npy", target_file=tmp_path / "y.npy")
 
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
+from overparam.cli._groups import with_option_groups
 from typer.testing import CliRunner
 
 from overparam import read_table
-from overparam.cli._groups import with_option_groups
 from overparam.cli._table_options import TableOptions
 from overparam.splits import label_duplicates
 from overparam.store import write_csv
@@ -44,7 +44,7 @@ def test_the_description_accounts_for_every_column_and_row():
         "Target:   y",
         "Features: a, b",
         "Index:    id",
-        "Ignored:  site (text; --one-hot encodes it); spare (empty)",
+        "Ignored:  site (text; one_hot= encodes it); spare (empty)",
         "Note:     Dropped 2 rows (3, 6): row 3, column 'b' has a missing value.",
         "Note:     1 row with the features of an earlier row.",
     ]
@@ -85,10 +85,10 @@ def test_a_target_file_is_matched_by_labels():
     targets = save("y.csv", "id,y,z\nr,30,0\np,10,0\nq,20,0\n")
     table = read_table(features, "y", target_file=targets)
     assert (table.y.tolist(), table.feature_names) == ([10, 20, 30], ("a",))
-    with pytest.raises(ValueError, match="--target, from: y, z"):
+    with pytest.raises(ValueError, match="target=, from: y, z"):
         read_table(features, target_file=targets)
-    with pytest.raises(ValueError, match="not labelled like"):
-        read_table(features, target_file=save("y.csv", "id,y\nr,30\np,10\nx,20\n"))
+    table = read_table(features, target_file=save("y.csv", "id,y\nr,30\np,10\nx,20\n"))
+    assert table.y.tolist() == [10, 30]
 
 
 def test_a_target_file_with_decimal_commas_is_not_split():
@@ -106,7 +106,6 @@ def test_suspicious_features_are_pointed_out():
     rows = "".join(f"{i},{i * i},{7 - i},{i * i}\n" for i in range(1, 7))
     notes = read_table(save("t.csv", "no,copy,x,y\n" + rows), "y").description.notes
     assert [note.split(";")[0] for note in notes] == [
-        "The feature no counts the rows",
         "The feature copy equals the target",
     ]
 
@@ -120,8 +119,8 @@ def test_scales_of_constant_and_extreme_columns():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "--target"),
-        ({"target": "y", "drop": "Y"}, "both --target and --drop"),
+        ({}, "target="),
+        ({"target": "y", "drop": "Y"}, "both target= and drop="),
         ({"target": "y", "groups": "id,site"}, "name one"),
         ({"target": "spare", "missing": "drop"}, "Every row has a gap"),
         ({"target": "y", "missing": "zero"}, "missing="),
@@ -219,7 +218,7 @@ def test_a_target_file_is_matched_by_numeric_identifiers(targets):
 def test_a_shuffled_row_counter_is_pointed_out():
     frame = pd.DataFrame(np.random.default_rng(0).random((30, 2)), columns=["x", "y"])
     frame.sample(frac=1, random_state=0).to_csv("shuffled.csv", index_label="no")
-    assert "no counts the rows" in str(read_table("shuffled.csv", "y"))
+    assert "no (an identifier" in str(read_table("shuffled.csv", "y"))
 
 
 def test_an_unknown_option_lists_the_known_ones():

@@ -119,7 +119,7 @@ def test_numeric_headers(save):
     [
         ("x;y\n1,234;2,500\n3,100;4,750\n", "decimal=", {"decimal": ","}, [2.5, 4.75]),
         ("x;y\n1.234;2.500\n3.100;4.750\n", "decimal=", {"decimal": ","}, [2500, 4750]),
-        ('x,y\n0.5,"1,200"\n1.5,30\n', "--decimal", {"decimal": "."}, [1200, 30]),
+        ('x,y\n0.5,"1,200"\n1.5,30\n', "decimal=", {"decimal": "."}, [1200, 30]),
         ("1,5 2,5\n3,5 4,25\n", "separator=.space.", {"separator": "space"}, [2.5, 4.25]),
         ("a,b\nx,y\n1,2\n3,5\n", "header_row=2", {"header_row": 2}, [2, 5]),
         ("id,x,y\na,1,2\nb,3,5\nTotal,4,7\n", "last_row=3", {"last_row": 3}, [2, 5]),
@@ -192,7 +192,7 @@ def test_spectra_in_rows_with_the_target_in_a_second_file(save):
     assert table.feature_names[0] == "900"
 
 
-def test_named_columns_may_end_early_but_have_no_gap(save):
+def test_named_columns_may_end_early_and_have_gaps(save):
     path = save("u1,y1,u2,note\n1,2,3,a\n4,,6,\n7,8,,\n")
     read = read_columns(path, {"Inputs": ["U2,u1"]})
     assert {k: list(v) for k, v in read.columns["Inputs"].items()} == {
@@ -200,8 +200,7 @@ def test_named_columns_may_end_early_but_have_no_gap(save):
         "u1": [1, 4, 7],
     }
     assert list(read.description.ignored) == ["y1", "note"]
-    with pytest.raises(ValueError, match="row 3, column 'y1'"):
-        read_columns(path, {"Outputs": ["y1"]})
+    assert_array_equal(read_columns(path, {"y": ["y1"]}).columns["y"]["y1"], [2, np.nan, 8])
 
 
 @settings(max_examples=250)

@@ -16,7 +16,7 @@ from overparam.cli._folder import resumable
 from overparam.cli._run_options import RunOptions
 
 if TYPE_CHECKING:
-    from overparam.cli._radii import Radius
+    from overparam.cli._threat_options import Radius
     from overparam.sources import Source
     from overparam.sweeps import Curve
 

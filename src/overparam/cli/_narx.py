@@ -8,7 +8,7 @@ from overparam.cli._console import note, progress_bar, say, say_json
 from overparam.cli._folder import results_folder, resumable
 from overparam.cli._narx_options import DisturbanceOptions, NARXOptions
 from overparam.cli._run_options import RunOptions
-from overparam.cli._signal_options import SignalOptions
+from overparam.cli._table_options import SignalOptions
 
 if TYPE_CHECKING:
     from overparam._typing import DataFrame

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from overparam.cli._curves import threat_name
-from overparam.cli._signal_options import Records
 from overparam.cli._sweep_options import parse_sizes
+from overparam.cli._table_options import Records
 from overparam.cli._threat_options import ThreatOptions
 
 if TYPE_CHECKING:

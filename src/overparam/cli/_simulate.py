@@ -10,10 +10,9 @@ from typer import Argument, Option
 
 from overparam.cli._curves import Labels, check_folder, present, run_sweep, threat_name
 from overparam.cli._folder import results_folder
-from overparam.cli._radii import Radius
 from overparam.cli._run_options import RunOptions
 from overparam.cli._sweep_options import Model, SweepOptions
-from overparam.cli._threat_options import ThreatOptions
+from overparam.cli._threat_options import Radius, ThreatOptions
 
 if TYPE_CHECKING:
     from overparam.sources import GaussianSource

@@ -1,18 +1,19 @@
-"""Options that say how to read a user's file, and which of its columns to use."""
+"""Options that say how to read a user's table, as regression data or as signals."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from typer import Argument, Option
 
 from overparam.cli._console import note
 
 if TYPE_CHECKING:
-    from overparam._typing import Array
-    from overparam.tables import NamedColumns, Table
+    from overparam._typing import Array, DataFrame
+    from overparam.tables import Table
+
+_Columns: TypeAlias = list[tuple[str, "Array"]]
 
 
 def _layout(metavar: str, text: str) -> Any:
@@ -21,6 +22,14 @@ def _layout(metavar: str, text: str) -> Any:
 
 def _column(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Columns")
+
+
+def _test(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Test rows")
+
+
+def _signal(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Signals")
 
 
 class Missing(StrEnum):
@@ -35,7 +44,10 @@ class FileOptions:
     """A file and its layout."""
 
     file: Annotated[
-        Path, Argument(metavar="FILE", help="A text, Excel, Parquet, NumPy, MATLAB or R file.")
+        Path,
+        Argument(
+            metavar="FILE", help="A table: text, Excel, Parquet, NumPy, MATLAB, R and others."
+        ),
     ]
     separator: Annotated[str | None, _layout("CHAR", "One character, tab or space.")] = None
     decimal: Annotated[str | None, _layout("CHAR", "The decimal mark: . or ,")] = None
@@ -48,18 +60,17 @@ class FileOptions:
     transpose: Annotated[
         bool, Option("--transpose", help="Features are in rows.", rich_help_panel="Columns")
     ] = False
+    time: Annotated[
+        str | None, _column("COLUMN|none", "When each row was measured. Default: found.")
+    ] = None
 
     def _file_format(self) -> dict[str, Any]:
-        names = (field.name for field in fields(FileOptions) if field.name != "file")
-        return {name: getattr(self, name) for name in names}
+        from overparam.tables import FileFormat
 
-    def load_columns(self, roles: dict[str, Sequence[str]]) -> "NamedColumns":
-        """Read the columns named for each role, and say what was taken."""
-        from overparam.tables import FileFormat, read_columns
+        return {field.name: getattr(self, field.name) for field in fields(FileFormat)}
 
-        columns = read_columns(self.file, roles, FileFormat(**self._file_format()))
-        note(str(columns.description))
-        return columns
+    def _time(self) -> str | Literal[False] | None:
+        return False if self.time == "none" else self.time
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,9 @@ class TableOptions(FileOptions):
     ] = None
     target_file: Annotated[Path | None, _column("FILE", "A second file with the target.")] = None
     drop: Annotated[list[str] | None, _column("COLUMN", "Leave out; may be repeated.")] = None
+    keep: Annotated[
+        list[str] | None, _column("COLUMN", "Use as a feature what looks like an ID or a date.")
+    ] = None
     one_hot: Annotated[
         list[str] | None, _column("COLUMN", "Encode as 0/1 features that no attack moves.")
     ] = None
@@ -88,8 +102,13 @@ class TableOptions(FileOptions):
         bool,
         Option(help="Divide each feature by its standard deviation.", rich_help_panel="Columns"),
     ] = True
-    test: Annotated[Path | None, _column("FILE", "Test rows, with the same columns.")] = None
-    test_target_file: Annotated[Path | None, _column("FILE", "The target of the test rows.")] = None
+    test: Annotated[Path | None, _test("FILE", "A file with the same columns.")] = None
+    test_variable: Annotated[str | None, _test("NAME", "Their variable, such as Xtest.")] = None
+    test_sheet: Annotated[str | None, _test("NAME", "Their sheet of a workbook.")] = None
+    test_target: Annotated[
+        list[str] | None, _test("COLUMN", "Their target, if it has another name.")
+    ] = None
+    test_target_file: Annotated[Path | None, _test("FILE", "A file with their target.")] = None
 
     def load(self) -> "Table":
         """Read the file, in its own units, and say what was taken."""
@@ -100,9 +119,11 @@ class TableOptions(FileOptions):
             self.target,
             target_file=self.target_file,
             drop=self.drop,
+            keep=self.keep,
             one_hot=self.one_hot,
             groups=self.groups,
             index=self.index,
+            time=self._time(),
             missing=str(self.missing),
             **self._file_format(),
         )
@@ -110,12 +131,13 @@ class TableOptions(FileOptions):
         return table
 
     def load_test(self, table: "Table") -> "Table | None":
-        """Read ``--test``, if it was given, into the features of ``table``."""
-        if self.test is None:
-            if self.test_target_file is not None:
-                raise ValueError("--test-target-file needs the features too; give --test.")
+        """Read the test rows, if any were given, into the features of ``table``."""
+        files = self.test, self.test_target_file
+        if not any((*files, self.test_target, self.test_variable, self.test_sheet)):
             return None
-        test = table.read_matching(self.test, self.test_target_file)
+        test = table.read_matching(
+            *files, target=self.test_target, variable=self.test_variable, sheet=self.test_sheet
+        )
         note(str(test.description))
         return test
 
@@ -124,3 +146,128 @@ class TableOptions(FileOptions):
         import numpy as np
 
         return table.scales if self.scale else np.ones(table.X.shape[1])
+
+
+class Records(NamedTuple):
+    """A table of inputs and a table of outputs for each record."""
+
+    u: "list[DataFrame] | None"
+    y: "list[DataFrame]"
+
+
+@dataclass(frozen=True)
+class SignalOptions(FileOptions):
+    """A file of signals, with time down the rows."""
+
+    input: Annotated[
+        list[str] | None,
+        _signal(
+            "COLUMNS",
+            "An input signal; u1,u2 are two records of it. Repeat the option for more inputs, "
+            "or leave it out if there is none.",
+        ),
+    ] = None
+    output: Annotated[
+        list[str] | None, _signal("COLUMNS", "An output signal, written in the same way.")
+    ] = None
+    output_file: Annotated[Path | None, _signal("FILE", "A second file with the outputs.")] = None
+    test_input: Annotated[
+        list[str] | None, _signal("COLUMNS", "The inputs of separate test records.")
+    ] = None
+    test_output: Annotated[list[str] | None, _signal("COLUMNS", "Their outputs.")] = None
+
+    def load(self) -> tuple[Records, Records | None]:
+        """Return the records and any test records, and say how the columns were paired."""
+        if not self.output:
+            raise ValueError("Name the measured signal with --output, and its cause with --input.")
+        groups = self._read()
+        inputs, outputs, test_inputs, test_outputs = groups.values()
+        _refuse_reuse(inputs + outputs + test_outputs, test_inputs, outputs + test_outputs)
+        # Lists of unequal length cannot be records, so they are the channels of a single one.
+        counts = {len(columns) for columns in inputs + outputs}
+        as_channels = len(counts) > 1 and len(inputs) == len(outputs) == 1
+        records = _records(inputs, outputs, "Record", as_channels=as_channels)
+        if len(records.y) > 1 and len(outputs) == 1 and len(inputs) <= 1:
+            note("Commas separate records. For several inputs and outputs, repeat the options.")
+        if not test_inputs and not test_outputs:
+            return records, None
+        if (len(test_inputs), len(test_outputs)) != (len(inputs), len(outputs)):
+            raise ValueError(
+                "Give --test-input once for each --input, and --test-output once for each --output."
+            )
+        return records, _records(test_inputs, test_outputs, "Test record", as_channels=as_channels)
+
+    def _read(self) -> dict[str, list[_Columns]]:
+        """Return the columns of each use of each option."""
+        from overparam.tables import FileFormat, read_columns
+
+        options = {
+            "Input": self.input,
+            "Output": self.output,
+            "Test in": self.test_input,
+            "Test out": self.test_output,
+        }
+        uses = {
+            f"{role} {number}" if number > 1 else role: (role, text)
+            for role, texts in options.items()
+            for number, text in enumerate(texts or (), 1)
+        }
+        outputs = [key for key, (role, _) in uses.items() if role in ("Output", "Test out")]
+        found = read_columns(
+            self.file,
+            {key: [text] for key, (_, text) in uses.items()},
+            FileFormat(**self._file_format()),
+            time=self._time(),
+            files=None if self.output_file is None else dict.fromkeys(outputs, self.output_file),
+        )
+        note(str(found.description))
+        groups: dict[str, list[_Columns]] = {role: [] for role in options}
+        for key, (role, text) in uses.items():
+            columns = list(found.columns[key].items())
+            names = [name.strip() for name in text.split(",")]
+            # The reader lists a column once, though one input may drive several records.
+            distinct = list(dict.fromkeys(names))
+            if len(distinct) == len(columns):
+                columns = [columns[distinct.index(name)] for name in names]
+            groups[role].append(columns)
+        return groups
+
+
+def _refuse_reuse(
+    signals: list[_Columns], test_inputs: list[_Columns], outputs: list[_Columns]
+) -> None:
+    names = [name for columns in signals + test_inputs for name, _ in columns]
+    for name, _ in (column for columns in outputs for column in columns):
+        if names.count(name) > 1:
+            raise ValueError(
+                f"The output {name!r} is named twice, so the model would be scored on what it was "
+                "shown; name it once."
+            )
+
+
+def _records(
+    inputs: list[_Columns], outputs: list[_Columns], word: str, *, as_channels: bool
+) -> Records:
+    import pandas as pd
+
+    if as_channels:
+        inputs, outputs = ([[column] for column in side[0]] for side in (inputs, outputs))
+    if len({len(columns) for columns in inputs + outputs}) > 1:
+        raise ValueError(
+            "The signals have different numbers of records; list one column for each record in "
+            "every option, as in --input a1,a2 --input b1,b2 --output y1,y2."
+        )
+    u, y = [], []
+    for index in range(len(outputs[0])):
+        causes, effects = (dict(columns[index] for columns in side) for side in (inputs, outputs))
+        lengths = {name: len(values) for name, values in (causes | effects).items()}
+        if len(set(lengths.values())) > 1:
+            listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+            raise ValueError(
+                f"The signals of a record differ in length ({listed} values); fill the gap, or "
+                "end the data earlier with --last-row."
+            )
+        note(f"{word} {index + 1}: {', '.join(causes) or 'no input'} -> {', '.join(effects)}")
+        u.append(pd.DataFrame(causes))
+        y.append(pd.DataFrame(effects))
+    return Records(u if inputs else None, y)

@@ -1,22 +1,23 @@
 """Options that say how the inputs may change."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from typer import Option
-
-from overparam.cli._radii import Radius, read_radii
 
 if TYPE_CHECKING:
     from overparam._typing import Array, DataFrame
     from overparam.tables import Table
     from overparam.threat import Threat
 
-_PANEL = "Threat"
+
+def _option(text: str, **settings: Any) -> Any:
+    return Option(help=text, rich_help_panel="Threat", **settings)
 
 
 class Drift(StrEnum):
@@ -36,52 +37,64 @@ _DRIFT_WORDS = {
 
 
 @dataclass(frozen=True)
+class Radius:
+    """A size in the file's units, or a share of a column's standard deviation."""
+
+    size: float
+    relative: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read ``0.5`` or ``1%``."""
+        number = text.strip().removesuffix("%")
+        try:
+            size = float(number)
+        except ValueError:
+            size = math.nan
+        if not 0 <= size < math.inf:
+            raise ValueError(
+                f"{text!r} is not a radius; use a number >= 0 such as 0.05, "
+                "or a share of the standard deviation such as 1%."
+            )
+        relative = number != text.strip()
+        return cls(size / 100 if relative else size, relative)
+
+    def __str__(self) -> str:
+        return f"{100 * self.size:g}%" if self.relative else f"{self.size:g}"
+
+
+@dataclass(frozen=True)
 class ThreatOptions:
     norm: Annotated[
         list[str] | None,
-        Option(
-            metavar="P",
-            help="Norm of the input change, from 1 to inf. Repeatable. Default: inf.",
-            rich_help_panel=_PANEL,
-        ),
+        _option("Norm of the input change, from 1 to inf. Repeatable. Default: inf.", metavar="P"),
     ] = None
     radius: Annotated[
         list[str] | None,
-        Option(
-            metavar="SIZE",
-            help="Size of the change: 1% is a share of each column's standard deviation, "
+        _option(
+            "Size of the change: 1% is a share of each column's standard deviation, "
             "a bare number is in the file's units. Repeatable. Default: 1%.",
-            rich_help_panel=_PANEL,
+            metavar="SIZE",
         ),
     ] = None
     radii: Annotated[
         Path | None,
-        Option(
+        _option(
+            "Table of column names and their own sizes; other columns take --radius.",
             metavar="FILE",
-            help="Table of column names and their own sizes; other columns take --radius.",
-            rich_help_panel=_PANEL,
         ),
     ] = None
     freeze: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMN",
-            help="A column that never changes. Repeatable.",
-            rich_help_panel=_PANEL,
-        ),
+        list[str] | None, _option("A column that never changes. Repeatable.", metavar="COLUMN")
     ] = None
     max_features: Annotated[
-        int | None,
-        Option(
-            metavar="K", min=1, help="At most this many columns change.", rich_help_panel=_PANEL
-        ),
+        int | None, _option("At most this many columns change.", metavar="K", min=1)
     ] = None
     drift: Annotated[
         Drift | None,
-        Option(
-            help="For spectra: the row moves as a whole, by a constant, a line or a cubic. "
-            "A percentage is then a share of the columns' mean standard deviation.",
-            rich_help_panel=_PANEL,
+        _option(
+            "For spectra: the row moves as a whole, by a constant, a line or a cubic. "
+            "A percentage is then a share of the columns' mean standard deviation."
         ),
     ] = None
 
@@ -98,18 +111,19 @@ class ThreatOptions:
         radii = map(Radius.parse, self.radius or ["1%"])
         return list(dict.fromkeys(product(norms, radii)))
 
-    def for_table(self, table: "Table", divisors: "Array") -> list["Threat"]:
+    def for_table(self, table: "Table", divisors: "Array | None" = None) -> list["Threat"]:
         """Return `threats` for a table's features, with its one-hot columns frozen."""
         import pandas as pd
 
-        X = pd.DataFrame(table.X, columns=table.feature_names, copy=False)
+        X = pd.DataFrame(table.X_raw, columns=table.feature_names, copy=False)
         freeze = [*(self.freeze or ()), *X.columns[table.frozen]]
         return replace(self, freeze=freeze).threats(X, divisors)
 
     def threats(self, X: "DataFrame", divisors: "Array | None" = None) -> list["Threat"]:
         """Return a threat for each of `sizes`.
 
-        ``X`` holds the features in the file's units. The threats apply to ``X / divisors``.
+        ``X`` holds the features in the file's units, with NaN in missing cells. The threats apply
+        to those raw columns, or to ``X / divisors``.
         """
         import numpy as np
 
@@ -118,7 +132,7 @@ class ThreatOptions:
         from overparam.threat import Threat
 
         names = column_names(X) or ()
-        own = {} if self.radii is None else read_radii(self.radii, names)
+        own = {} if self.radii is None else _read_radii(self.radii, names)
         frozen = _split_names(self.freeze or [], names)
         if missing := [name for name in frozen if name not in names]:
             raise unknown_column(missing[0], names)
@@ -193,3 +207,37 @@ def _split_names(given: list[str], names: tuple[str, ...]) -> list[str]:
         for text in given
         for name in ([text] if text in names else map(str.strip, text.split(",")))
     ]
+
+
+def _read_radii(path: Path, names: Sequence[str]) -> dict[str, Radius]:
+    """Read a name and a radius from each row, or a row of names above a row of radii."""
+    from overparam._validation import unknown_column
+    from overparam.tables import read_rows
+
+    known, rows = {_comparable(name): name for name in names}, read_rows(path)
+    first = [_comparable(cell) in known for cell in rows[0]]
+    if len(rows) == 2 and (len(first) != 2 or all(first)):
+        rows = list(zip(*rows, strict=True))
+    elif not first[0] and not rows[0][-1].lstrip(".")[:1].isdigit():
+        rows = rows[1:]
+    if not rows or len(rows[0]) != 2:
+        raise ValueError(f"{path.name} is no table of radii; give a name and a radius on each row.")
+    radii = {}
+    for given, text in rows:
+        if (name := known.get(_comparable(given))) is None:
+            raise ValueError(f"{path.name}: {unknown_column(given, names)}")
+        if name in radii:
+            raise ValueError(f"{path.name}: {name!r} is listed twice; keep one of its radii.")
+        try:
+            radii[name] = Radius.parse(text)
+        except ValueError as error:
+            raise ValueError(f"{path.name}: For {name!r}, {error}") from None
+    return radii
+
+
+def _comparable(name: str) -> str | float:
+    """Let the wavelength 900.50 match 900.5, as which the reader returns it."""
+    try:
+        return float(name) if name[-1:].isdigit() else name
+    except ValueError:
+        return name

@@ -1,8 +1,9 @@
 """Users' files, read as they were saved."""
 
-from overparam.tables._columns import NamedColumns, read_columns
-from overparam.tables._description import Description
+from overparam.tables._description import Description, abridge, count
+from overparam.tables._files import read_rows
 from overparam.tables._format import FileFormat
+from overparam.tables._signals import NamedColumns, read_columns
 from overparam.tables._table import Table, read_table
 
 __all__ = [
@@ -10,6 +11,9 @@ __all__ = [
     "FileFormat",
     "NamedColumns",
     "Table",
+    "abridge",
+    "count",
     "read_columns",
+    "read_rows",
     "read_table",
 ]

@@ -1,12 +1,40 @@
 """Deciding what each column is for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
+from overparam._options import option
 from overparam.tables._cells import Cells
 from overparam.tables._description import abridge
+from overparam.tables._identifiers import find_identifiers
+from overparam.tables._times import Clock, TimeChoice, choose_clock, find_clocks
+
+
+@dataclass(frozen=True)
+class Request:
+    """The column names that the user gave to each option."""
+
+    target: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    one_hot: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    index: tuple[str, ...] = ()
+
+    def by_option(self) -> dict[str, tuple[str, ...]]:
+        """Return the names under the name of their option."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def names(self) -> list[str]:
+        """Every name, the targets first."""
+        return [name for names in self.by_option().values() for name in names]
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the columns whose spelling matters, even where they hold numbers."""
+        return [*self.one_hot, *self.groups, *self.index]
 
 
 @dataclass(frozen=True)
@@ -16,52 +44,94 @@ class Roles:
     targets: list[int]
     numeric: list[int]
     categorical: list[int]
-    groups: int | None = None
-    index: int | None = None
+    groups: int | None
+    index: int | None
+    clock: Clock | None
+    ignored: dict[str, str]
 
 
-def assign_roles(
-    cells: Cells,
-    target: Sequence[str],
-    drop: Sequence[str],
-    one_hot: Sequence[str],
-    groups: Sequence[str],
-    index: Sequence[str],
-) -> tuple[Roles, dict[str, str]]:
-    """Return the roles, with every unnamed numeric column a feature, and why the rest are not."""
-    drop, index = ([name for name in names if name != cells.index_name] for names in (drop, index))
-    asked = {"target": target, "drop": drop, "one-hot": one_hot, "groups": groups, "index": index}
-    found = {option: cells.find(names) for option, names in asked.items()}
-    for option in ("groups", "index"):
-        if len(found[option]) > 1:
-            raise ValueError(f"--{option} names {len(found[option])} columns; name one.")
-    for column in found["target"]:
-        for option in ("drop", "one-hot", "groups", "index"):
-            if column in found[option]:
-                raise ValueError(
-                    f"{cells.names[column]!r} is given to both --target and --{option}; choose one."
-                )
+def assign_roles(cells: Cells, request: Request, time: TimeChoice) -> Roles:
+    """Return the roles, with every measured number that has no other role a feature."""
+    found = _find_columns(cells, request)
+    named = {column for name, columns in found.items() if name != "keep" for column in columns}
+    clocks = find_clocks(cells)
+    reasons = _reasons_to_leave_out(cells, named, set(found["keep"]), clocks)
+    numeric = [c for c in range(len(cells.names)) if c not in named and c not in reasons]
+    categorical = [column for column in found["one_hot"] if column not in found["drop"]]
 
-    named = {column for columns in found.values() for column in columns}
-    own = cells.own_columns()
-    starts_blank = np.isnan(cells.values[0]).tolist()
-    numeric, ignored = [], {cells.names[column]: "dropped" for column in found["drop"]}
-    for column, name in enumerate(cells.names):
-        if column in named:
-            continue
-        if column not in own:
-            ignored[name] = "outside the table of features"
-        elif cells.is_text(column):
-            ignored[name] = "text; --one-hot encodes it"
-        elif starts_blank[column] and cells.is_empty(column):
-            ignored[name] = "empty"
-        else:
-            numeric.append(column)
-    categorical = [column for column in found["one-hot"] if column not in found["drop"]]
+    identifiers = find_identifiers(cells, [c for c in numeric if c not in found["keep"]])
+    if len(identifiers) == len(numeric) and not categorical:
+        # A table with nothing else to predict from, such as x = 1, 2, 3, has no counter.
+        identifiers = {c: what for c, what in identifiers.items() if what != "a counter"}
+    for column, what in identifiers.items():
+        grouping = f"{option('groups')} keeps its rows together, and " * ("repeated" in what)
+        reasons[column] = f"{what}; {grouping}{option('keep')} makes it a feature"
+    numeric = [column for column in numeric if column not in identifiers]
     if not numeric and not categorical:
         raise ValueError(
-            f"No column is left as a feature (the columns are {abridge(cells.names)}); "
-            "check --separator and --drop, or encode text columns with --one-hot."
+            f"No column is left as a feature (the columns are {abridge(cells.names)}); check "
+            f"{option('separator')} and {option('drop')}, encode text with {option('one_hot')}, "
+            f"or use a date or an identifier with {option('keep')}."
         )
-    single = (next(iter(found[option]), None) for option in ("groups", "index"))
-    return Roles(found["target"], numeric, categorical, *single), ignored
+    reasons = dict.fromkeys(found["drop"], "dropped") | dict(sorted(reasons.items()))
+    return Roles(
+        targets=found["target"],
+        numeric=numeric,
+        categorical=categorical,
+        groups=next(iter(found["groups"]), None),
+        index=next(iter(found["index"]), None),
+        clock=choose_clock(cells, clocks, time, excluded=found["target"]),
+        ignored={cells.names[column]: reason for column, reason in reasons.items()},
+    )
+
+
+def _find_columns(cells: Cells, request: Request) -> dict[str, list[int]]:
+    """Return the columns of each option, and refuse those that contradict each other."""
+    found = {}
+    for name, given in request.by_option().items():
+        if name in ("drop", "index") and cells.index_name not in cells.names:
+            given = tuple(each for each in given if each != cells.index_name)
+        found[name] = cells.find(given)
+    for name in ("groups", "index"):
+        if len(found[name]) > 1:
+            raise ValueError(f"{option(name)} names {len(found[name])} columns; name one.")
+    for first in ("target", "keep"):
+        for second in found:
+            if second != first and (both := set(found[first]) & set(found[second])):
+                raise ValueError(
+                    f"{cells.names[min(both)]!r} is given to both {option(first)} and "
+                    f"{option(second)}; choose one."
+                )
+    for column in found["keep"]:
+        if cells.is_text(column):
+            name = cells.names[column]
+            raise ValueError(
+                f"{name!r} holds text, so it cannot be kept as it is; "
+                f"use {option('one_hot', name)} instead."
+            )
+    return found
+
+
+def _reasons_to_leave_out(
+    cells: Cells, named: set[int], kept: set[int], clocks: list[Clock]
+) -> dict[int, str]:
+    """Return why each column without a role is no feature, identifiers apart."""
+    own = cells.own_columns()
+    dates = {column for clock in clocks if clock.kind != "number" for column in clock.columns}
+    starts_blank = np.isnan(cells.values[0]).tolist()
+    reasons = {}
+    for column in range(len(cells.names)):
+        if column in named or column in kept:
+            continue
+        if column in cells.annotations:
+            reasons[column] = cells.annotations[column]
+        elif column not in own:
+            reasons[column] = "outside the table of features"
+        elif column in dates:
+            remedy = "" if cells.is_text(column) else f"; {option('keep')} makes it a feature"
+            reasons[column] = f"dates or times{remedy}"
+        elif cells.is_text(column):
+            reasons[column] = f"text; {option('one_hot')} encodes it"
+        elif starts_blank[column] and cells.is_empty(column):
+            reasons[column] = "empty"
+    return reasons

@@ -1,11 +1,12 @@
 """Regression data from a file."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,32 +14,39 @@ from numpy.typing import NDArray
 
 from overparam._arrays import power_of_two
 from overparam._memory import require_memory
-from overparam._typing import Array
+from overparam._options import option
+from overparam._rounding import column_spread, is_constant
+from overparam._typing import Array, Indices, Mask
 from overparam._validation import check_choice
-from overparam.splits import label_duplicates
+from overparam.splits import label_bundles
 from overparam.tables._cells import Cells, Texts, object_array
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat
-from overparam.tables._gaps import MISSING_CHOICES, impute, usable_rows
-from overparam.tables._join import join_targets
-from overparam.tables._roles import Roles, assign_roles
-from overparam.tables._suspects import suspect_features
+from overparam.tables._join import Joined, join_targets
+from overparam.tables._numbers import could_be_number
+from overparam.tables._roles import Request, Roles, assign_roles
+from overparam.tables._times import choose_clock, find_clocks
 
 Names = str | int | Sequence[str | int] | None
+
+_MISSING_CHOICES = ("error", "drop", "mean", "median")
+_FEWEST_ROWS_OF_A_COPY = 5  # fewer may equal the target by chance
 
 
 @dataclass(frozen=True)
 class _Recipe:
     """What a second file must follow to give the same features."""
 
+    path: Path
     file_format: FileFormat
     missing: str
-    asked: list[str]
-    labels: list[str]
+    request: Request
+    time: str | Literal[False] | None
     levels: dict[str, list[str]] = field(default_factory=dict)
     fill: Array | None = None
     width: int = 0
+    has_separate_target: bool = False  # in another file or variable than the features
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +56,33 @@ class Table:
     Attributes
     ----------
     X : ndarray of shape (n_samples, n_features)
+    X_raw : ndarray of shape (n_samples, n_features)
+        ``X`` with NaN in each cell that was imputed.
     y : ndarray of shape (n_samples,) or (n_samples, n_targets)
     feature_names, target_names : tuple of str
         One-hot columns come last, named ``column=level``.
     frozen : ndarray of bool, shape (n_features,)
         True for one-hot columns, which an attack must leave alone.
     groups : ndarray of int, shape (n_samples,), or None
-        A label shared by duplicate rows and by rows of one group; None if every row stands alone.
+        A label shared by the rows of one group, and by rows that are equal in the cells that are
+        present. None if every row stands alone.
+    group_labels : ndarray of str, shape (n_samples,), or None
+        Each row's group as the file spells it.
+    times : ndarray of shape (n_samples,), or None
+        When each row was measured, if a column says so. Dates are seconds since 1970, and a row
+        without one has that of the row above.
     description : Description
     """
 
     X: Array = field(repr=False)
+    X_raw: Array = field(repr=False)
     y: Array = field(repr=False)
     feature_names: tuple[str, ...] = field(repr=False)
     target_names: tuple[str, ...]
-    frozen: NDArray[np.bool_] = field(repr=False)
-    groups: NDArray[np.intp] | None = field(repr=False)
+    frozen: Mask = field(repr=False)
+    groups: Indices | None = field(repr=False)
+    group_labels: Texts | None = field(repr=False)
+    times: Array | None = field(repr=False)
     description: Description = field(repr=False)
     _labels: NDArray[Any] = field(repr=False)
     _recipe: _Recipe = field(repr=False)
@@ -75,15 +94,51 @@ class Table:
 
     @cached_property
     def deviations(self) -> Array:
-        """Each feature's standard deviation (``ddof=0``); exactly 0 for a constant one."""
+        """Each feature's standard deviation (``ddof=0``) over the cells that are present.
+
+        It is exactly 0 for a feature that is constant up to rounding.
+        """
+        if self.X_raw is not self.X:
+            return column_spread(self.X_raw)
+        # Saved runs hold digests of X / scales, so these sums must stay NumPy's own.
         # The unit keeps the squares from overflowing.
         unit = power_of_two(np.abs(self.X).max(axis=0))
-        return np.where(np.ptp(self.X, axis=0) == 0, 0.0, (self.X / unit).std(axis=0) * unit)
+        return np.where(is_constant(self.X), 0.0, (self.X / unit).std(axis=0) * unit)
 
     @property
     def scales(self) -> Array:
         """What to divide each feature by: its deviation, or 1 if it is constant."""
         return np.where(self.deviations > 0, self.deviations, 1.0)
+
+    @property
+    def missing(self) -> str:
+        """What was done about missing cells: "error", "drop", "mean" or "median"."""
+        return self._recipe.missing
+
+    @property
+    def time_order(self) -> Indices | None:
+        """The rows from the earliest to the latest, or None without `times`."""
+        if self.times is None:
+            return None
+        rows = np.arange(len(self.times))
+        # In a file with the newest row first, the rows of one day run backwards too.
+        rows = rows[::-1] if (np.diff(self.times) <= 0).all() else rows
+        return rows[np.argsort(self.times[rows], kind="stable")]
+
+    def take(self, rows: Indices) -> Self:
+        """Return the table with only these rows, in this order."""
+        X = self.X[rows]
+        return replace(
+            self,
+            X=X,
+            X_raw=X if self.X_raw is self.X else self.X_raw[rows],
+            y=self.y[rows],
+            groups=None if self.groups is None else pd.factorize(self.groups[rows])[0],
+            group_labels=None if self.group_labels is None else self.group_labels[rows],
+            times=None if self.times is None else self.times[rows],
+            description=replace(self.description, n_rows=len(X)),
+            _labels=self._labels[rows],
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """Return the features, then the targets, as a labelled DataFrame."""
@@ -91,39 +146,128 @@ class Table:
         return pd.DataFrame(np.column_stack([self.X, self.y]), index=self.index, columns=names)
 
     def read_matching(
-        self, path: str | PathLike[str], target_file: str | PathLike[str] | None = None
+        self,
+        path: str | PathLike[str] | None = None,
+        target_file: str | PathLike[str] | None = None,
+        *,
+        target: Names = None,
+        variable: str | None = None,
+        sheet: str | None = None,
     ) -> "Table":
-        """Read a test file into the same features, whatever the order of its columns.
+        """Read test rows into the same features, whatever the order of their columns.
 
         One-hot levels and imputed values are those of this table.
+
+        Parameters
+        ----------
+        path : path-like, optional
+            The test file. By default this table's own, with another ``variable`` or ``sheet``.
+        target_file : path-like, optional
+            A second file with the test rows' targets.
+        target : str or list of str, optional
+            The targets, if they have other names than in this table.
+        variable, sheet : str, optional
+            Where the test rows are, if that differs from this table.
         """
-        path = Path(path)
-        # Where the first file's data ended says nothing about this one.
-        file_format = replace(self._recipe.file_format, last_row=None)
-        recipe = replace(self._recipe, file_format=file_format)
-        cells, joined = _read(path, target_file, recipe)
-        with naming_the_file(path):
-            width = len(cells.own_columns())
-            if cells.names[0] == "1" and width != recipe.width:
-                raise ValueError(
-                    f"It has {width} numbered columns where {self.description.file} has "
-                    f"{recipe.width}; give both files the same columns."
-                )
-            # A lone target may be named after its file.
-            targets = joined if len(joined) == len(self.target_names) == 1 else self.target_names
-            numeric = self.feature_names[: int(np.sum(~self.frozen))]
-            roles = Roles(cells.find(targets), cells.find(numeric), cells.find(recipe.levels))
-            used = {*roles.targets, *roles.numeric, *roles.categorical}
-            ignored = {
-                name: f"not a feature of {self.description.file}"
-                for column, name in enumerate(cells.names)
-                if column not in used
-            }
-            table = _build(path, cells, roles, ignored, recipe)
+        recipe = self._test_recipe(path, _as_names(target), variable, sheet, target_file)
+        source = _read(recipe, target_file)
+        with naming_the_file(recipe.path):
+            source = replace(source, cells=self._with_same_width(source.cells))
+            table = _build(source, self._matching_roles(source, recipe), recipe)
         return replace(table, feature_names=self.feature_names, target_names=self.target_names)
 
     def __str__(self) -> str:
         return str(self.description)
+
+    def _test_recipe(
+        self,
+        path: str | PathLike[str] | None,
+        targets: tuple[str, ...],
+        variable: str | None,
+        sheet: str | None,
+        target_file: str | PathLike[str] | None,
+    ) -> _Recipe:
+        recipe = self._recipe
+        if path is None and variable is None and sheet is None:
+            raise ValueError(
+                f"Say where the test rows are, with {option('path', flag='--test')}, "
+                f"{option('variable', flag='--test-variable')} or "
+                f"{option('sheet', flag='--test-sheet')}."
+            )
+        path = recipe.path if path is None else Path(path)
+        request = replace(recipe.request, target=targets or recipe.request.target, drop=(), keep=())
+        if variable is not None and path == recipe.path and recipe.has_separate_target:
+            if not targets and target_file is None:
+                raise ValueError(
+                    f"{self.target_names[0]!r} holds the targets of the training rows; name those "
+                    f"of {variable} with {option('target', flag='--test-target')}."
+                )
+            # The file's other variables describe the training rows too.
+            request = Request(target=request.target)
+        file_format = replace(
+            recipe.file_format,
+            last_row=None,  # where the first table ended says nothing about this one
+            variable=variable or recipe.file_format.variable,
+            sheet=sheet or recipe.file_format.sheet,
+        )
+        return replace(recipe, path=path, file_format=file_format, request=request)
+
+    def _with_same_width(self, cells: Cells) -> Cells:
+        """Check that columns without names correspond, and add those that a format leaves out."""
+        if cells.implicit_zeros:
+            if absent := sorted(set(self._numeric_names).difference(cells.names)):
+                zeros = np.zeros((len(cells.values), len(absent)))
+                wider = cells.with_extras([(None, Cells(zeros, {}, absent, cells.rows))])
+                return wider.select(np.roll(np.arange(len(wider.names)), len(absent)).tolist())
+        elif cells.names[0] == "1" and (width := len(cells.own_columns())) != self._recipe.width:
+            raise ValueError(
+                f"It has {width} numbered columns where {self.description.file} has "
+                f"{self._recipe.width}; give both files the same columns."
+            )
+        return cells
+
+    def _matching_roles(self, source: Joined, recipe: _Recipe) -> Roles:
+        cells, request = source.cells, recipe.request
+        # A lone target may be named after its file.
+        is_given = request.target or len(source.targets) == len(self.target_names) == 1
+        try:
+            targets = cells.find(source.targets if is_given else self.target_names)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} Name the test rows' target with {option('target', flag='--test-target')}"
+                f", or give its file with {option('target_file', flag='--test-target-file')}."
+            ) from None
+        if len(targets) != len(self.target_names):
+            raise ValueError(
+                f"It has {count(len(targets), 'target')} where {self.description.file} has "
+                f"{len(self.target_names)}; name as many with "
+                f"{option('target', flag='--test-target')}."
+            )
+        if sorted(cells.names[column] for column in targets) == sorted(self.target_names) or (
+            request.target in (("first",), ("last",)) and self.target_names[0] in cells.names
+        ):
+            targets = cells.find(self.target_names)
+        numeric, categorical = cells.find(self._numeric_names), cells.find(recipe.levels)
+        if both := set(targets).intersection(numeric + categorical):
+            raise ValueError(
+                f"{cells.names[min(both)]!r} is a feature of {self.description.file}; name the "
+                f"test rows' target with {option('target', flag='--test-target')}."
+            )
+        groups, index = (_find_one(cells, names) for names in (request.groups, request.index))
+        if request.groups and groups is None:
+            cells.notes.append(f"There is no column {request.groups[0]!r}, so no row has a group.")
+        time = recipe.time
+        if time and _find_one(cells, [time]) is None:
+            time = None
+        clock = choose_clock(cells, find_clocks(cells), time, excluded=targets)
+        used = {*targets, *numeric, *categorical, groups, index}
+        reason = f"not a feature of {self.description.file}"
+        ignored = {name: reason for column, name in enumerate(cells.names) if column not in used}
+        return Roles(targets, numeric, categorical, groups, index, clock, ignored)
+
+    @property
+    def _numeric_names(self) -> tuple[str, ...]:
+        return self.feature_names[: int(np.sum(~self.frozen))]
 
 
 def read_table(
@@ -132,16 +276,19 @@ def read_table(
     *,
     target_file: str | PathLike[str] | None = None,
     drop: Names = None,
+    keep: Names = None,
     one_hot: Names = None,
     groups: str | None = None,
     index: str | None = None,
+    time: str | Literal[False] | None = None,
     missing: str = "error",
     **file_format: Any,
 ) -> Table:
     """Read regression data from a text, spreadsheet, Parquet, NumPy, MATLAB or R file.
 
-    Every numeric column without another role is a feature. Text columns are left out, and an
-    unnamed first column is the index. Print the result to see what was taken for what.
+    Every numeric column without another role is a feature. Text, dates, counters and identifiers
+    are left out, and an unnamed first column is the index. Print the result to see what was taken
+    for what.
 
     Parameters
     ----------
@@ -151,14 +298,19 @@ def read_table(
         without a header, columns are called 1, 2, ...; ``"first"`` and ``"last"`` always work.
     target_file : path-like, optional
         A second file with the targets. ``target`` may be left out if it has one numeric column.
+        Rows are matched by their labels, and only samples in both files are kept.
     drop : str or list of str, optional
         Columns to leave out.
+    keep : str or list of str, optional
+        Columns to use as features although they look like counters, identifiers or dates.
     one_hot : str or list of str, optional
         Columns to encode as one frozen 0/1 feature for each level.
     groups : str, optional
         A column whose equal values mark rows that belong in one fold.
     index : str, optional
         A column that labels the rows.
+    time : str or False, optional
+        The column that says when each row was measured. By default it is looked for.
     missing : {"error", "drop", "mean", "median"}
         What to do about a missing or non-numeric cell in a numeric column: report it, drop its
         row, or impute it. A target is never imputed; its row is dropped.
@@ -173,105 +325,233 @@ def read_table(
     Raises
     ------
     ValueError
-        If the file is flawed or ambiguous. The message spells options as the command line does:
-        ``--header-row`` is ``header_row`` here.
+        If the file is flawed or ambiguous.
     """
-    path = Path(path)
-    check_choice(missing, "missing", MISSING_CHOICES)
-    targets, *others = map(_as_list, (target, drop, one_hot, groups, index))
-    asked = [name for names in (targets, *others) for name in names]
-    labels = [name for names in others[1:] for name in names]
-    for option in file_format:
-        check_choice(option, "option", [setting.name for setting in fields(FileFormat)])
-    recipe = _Recipe(FileFormat(**file_format), missing, asked, labels)
-    cells, joined = _read(path, target_file, recipe)
-    with naming_the_file(path):
-        if not targets and len(joined) != 1:
-            choices = abridge(joined or cells.names)
-            raise ValueError(f"Name the column to predict with --target, from: {choices}.")
-        roles, ignored = assign_roles(cells, targets or joined, *others)
-        return _build(path, cells, roles, ignored, recipe)
+    check_choice(missing, "missing", _MISSING_CHOICES)
+    for name in file_format:
+        check_choice(name, "option", [setting.name for setting in fields(FileFormat)])
+    request = Request(*map(_as_names, (target, drop, keep, one_hot, groups, index)))
+    time = time if time is None or time is False else str(time)
+    recipe = _Recipe(Path(path), FileFormat(**file_format), missing, request, time)
+    source = _read(recipe, target_file)
+    with naming_the_file(recipe.path):
+        if not request.target and len(source.targets) != 1:
+            choices = abridge(source.targets or source.cells.names)
+            raise ValueError(
+                f"Name the column to predict with {option('target')}, from: {choices}."
+            )
+        roles = assign_roles(source.cells, replace(request, target=tuple(source.targets)), time)
+        return _build(source, roles, recipe)
 
 
-def _as_list(names: Names) -> list[str]:
+def _as_names(names: Names) -> tuple[str, ...]:
     if names is None:
-        return []
-    return [str(names)] if isinstance(names, str | int | float) else [str(name) for name in names]
+        return ()
+    return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))
 
 
-def _read(
-    path: Path, target_file: str | PathLike[str] | None, recipe: _Recipe
-) -> tuple[Cells, list[str]]:
-    """Return the cells of both files, and the names of the second one's numeric columns."""
-    with naming_the_file(path):
-        cells = read_cells(path, recipe.file_format, recipe.asked, recipe.labels)
-    if target_file is None:
-        return cells, []
-    with naming_the_file(Path(target_file)):
-        return join_targets(
-            cells, Path(target_file), recipe.file_format, recipe.asked, recipe.labels
-        )
+def _find_one(cells: Cells, names: Sequence[str]) -> int | None:
+    with suppress(ValueError):
+        return next(iter(cells.find(names)), None)
+    return None
 
 
-def _build(
-    path: Path, cells: Cells, roles: Roles, ignored: dict[str, str], recipe: _Recipe
-) -> Table:
+def _read(recipe: _Recipe, target_file: str | PathLike[str] | None) -> Joined:
+    request = recipe.request
+    asked = [*request.names, *([recipe.time] if recipe.time else [])]
+    with naming_the_file(recipe.path):
+        cells = read_cells(recipe.path, recipe.file_format, asked, request.labels)
+    if target_file is not None:
+        with naming_the_file(Path(target_file)):
+            return join_targets(cells, Path(target_file), recipe.file_format, request)
+    if not request.target and cells.target is not None:
+        return Joined(cells, [cells.names[cells.target]])
+    return Joined(cells, request.target)
+
+
+def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
+    cells = source.cells
     names, notes = cells.names, cells.notes
-    rows = usable_rows(cells, roles, recipe.missing)
-    X = cells.numbers(roles.numeric)
-    X = X if len(rows) == len(X) else X[rows]
+    rows = _usable_rows(source, roles, recipe.missing)
+    X_raw = cells.numbers(roles.numeric)
+    X_raw = X_raw if len(rows) == len(X_raw) else X_raw[rows]
     y = cells.numbers(roles.targets)[rows]
     feature_names = [names[column] for column in roles.numeric]
-    fill = impute(X, feature_names, recipe.missing, recipe.fill, notes)
-    notes += suspect_features(X, y, feature_names)
+    X, X_raw, fill = _impute(X_raw, feature_names, recipe, notes)
+    notes += _copies_of_targets(X, y, feature_names)
 
     levels: dict[str, list[str]] = {}
-    indicators = []
+    codes = np.empty((len(rows), len(roles.categorical)))
     known_levels = iter(recipe.levels.values())
-    for column in roles.categorical:
+    for position, column in enumerate(roles.categorical):
         labels, name = cells.labels(column)[rows], names[column]
         levels[name] = next(known_levels, []) or sorted(set(labels) - {""})
-        require_memory(
-            9 * len(rows) * (len(feature_names) + len(levels[name])),
-            f"One-hot encoding the {len(levels[name]):,} levels of {name!r}",
-            "leave the column out, or give it to --groups or --index",
-        )
-        codes = pd.Index(levels[name]).get_indexer(labels)
-        indicators.append(codes[:, None] == np.arange(len(levels[name])))
         feature_names += [f"{name}={level}" for level in levels[name]]
-        if unknown := set(labels[codes < 0]):
+        require_memory(
+            9 * len(rows) * len(feature_names),
+            f"One-hot encoding the {len(levels[name]):,} levels of {name!r}",
+            f"leave the column out, or give it to {option('groups')} or {option('index')}",
+        )
+        codes[:, position] = np.where(
+            labels == "", np.nan, pd.Index(levels[name]).get_indexer(labels)
+        )
+        if unknown := set(labels).difference(levels[name]):
             shown = abridge(map(repr, sorted(unknown)))
             notes.append(f"{name} has no one-hot column for {shown}; those rows get zeros.")
-    if indicators:
-        X = np.hstack([X, *indicators])
 
-    groups = label_duplicates(X)
+    groups = label_bundles(np.hstack([X_raw, codes]) if levels else X_raw)
     if duplicates := len(X) - 1 - int(groups.max()):
         notes.append(f"{count(duplicates, 'row')} with the features of an earlier row.")
-    if roles.groups is not None:
-        groups = label_duplicates(groups, cells.labels(roles.groups)[rows])
+    group_labels = source.samples if roles.groups is None else cells.labels(roles.groups)
+    for known in (source.samples, None if roles.groups is None else group_labels):
+        groups = groups if known is None else label_bundles(groups[:, None], known[rows])
+
+    if levels:
+        indicators = [
+            codes[:, [at]] == np.arange(len(each)) for at, each in enumerate(levels.values())
+        ]
+        is_complete = X_raw is X
+        X = np.hstack([X, *indicators])
+        X_raw = X if is_complete else np.hstack([X_raw, *indicators])
     index = cells.index if roles.index is None else cells.labels(roles.index)
     description = Description(
-        file=path.name,
+        file=recipe.path.name,
         n_rows=len(X),
         roles={
             "Target": tuple(names[column] for column in roles.targets),
             "Features": tuple(feature_names),
             "Frozen": tuple(feature_names[len(roles.numeric) :]),
             "Groups": () if roles.groups is None else (names[roles.groups],),
+            "Time": () if roles.clock is None else (roles.clock.name,),
         },
         index=cells.index_name if roles.index is None else names[roles.index],
-        ignored=ignored,
+        ignored=roles.ignored,
         notes=tuple(notes),
     )
+    own = cells.own_columns()
     return Table(
         X=X,
+        X_raw=X_raw,
         y=y[:, 0] if y.shape[1] == 1 else y,
         feature_names=description.roles["Features"],
         target_names=description.roles["Target"],
         frozen=np.arange(X.shape[1]) >= len(roles.numeric),
         groups=groups if groups.max() + 1 < len(X) else None,
-        _labels=(cells.rows if index is None else index)[rows],
+        group_labels=None if group_labels is None else group_labels[rows],
+        times=None
+        if roles.clock is None
+        else pd.Series(roles.clock.times).ffill().bfill().to_numpy()[rows],
         description=description,
-        _recipe=replace(recipe, levels=levels, fill=fill, width=len(cells.own_columns())),
+        _labels=(cells.rows if index is None else index)[rows],
+        _recipe=replace(
+            recipe,
+            levels=levels,
+            fill=fill,
+            width=len(own),
+            has_separate_target=roles.targets[0] not in own,
+        ),
     )
+
+
+def _usable_rows(source: Joined, roles: Roles, missing: str) -> Indices:
+    """Return the rows to keep under the policy ``missing``, and note the others."""
+    cells = source.cells
+    for column in roles.targets:
+        if cells.is_text(column):
+            row = np.flatnonzero(np.isnan(cells.values[:, column]))[0]
+            raise ValueError(
+                f"The target is text ({source.describe(row, column)}); name a numeric column."
+            )
+    flawed = ~np.isfinite(cells.values)
+    _refuse_other_notation(cells, [*roles.targets, *roles.numeric], flawed)
+    grouping = [] if roles.groups is None else [roles.groups]
+    for column in roles.categorical + grouping:
+        flawed[:, column] = cells.labels(column) == ""
+    needed = np.zeros(flawed.shape[1], dtype=bool)
+    needed[roles.targets + grouping] = True
+    if missing in ("error", "drop"):
+        needed[roles.numeric + roles.categorical] = True
+    flawed &= needed
+    if not flawed.any():
+        return np.arange(len(flawed))
+
+    lost = flawed.any(axis=1)
+    row = int(lost.argmax())
+    first = source.describe(row, int(flawed[row].argmax()))
+    if lost.all():
+        worst = int(flawed.sum(axis=0).argmax())
+        remedy = f"leave it out with {option('drop', cells.names[worst])}"
+        if worst in roles.targets + grouping:
+            remedy = "fill it in, or name another"
+        elif not flawed[:, worst].all():
+            remedy += f", or impute features with {option('missing', 'mean')}"
+        raise ValueError(
+            f"Every row has a gap, most often in column {cells.names[worst]!r} (first: {first}); "
+            f"{remedy}."
+        )
+    if missing == "error":
+        remedies = f"or drop such rows with {option('missing', 'drop')}"
+        if flawed[:, roles.numeric + roles.categorical].any():
+            remedies = (
+                f"drop such rows with {option('missing', 'drop')}, impute features with "
+                f"{option('missing', 'mean')}, or leave a column out with {option('drop')}"
+            )
+        raise ValueError(
+            f"{first} ({count(int(flawed.sum()), 'such cell')} in all). "
+            f"Correct the file, {remedies}."
+        )
+    dropped = f"{count(int(lost.sum()), 'row')} ({abridge(cells.rows[lost])})"
+    cells.notes.append(f"Dropped {dropped}: {first}.")
+    return np.flatnonzero(~lost)
+
+
+def _refuse_other_notation(cells: Cells, columns: list[int], flawed: Mask) -> None:
+    """Stop at a number like ``1,234``, which is no gap to be dropped or imputed."""
+    for column in columns:
+        if column in cells.texts:
+            for row in np.flatnonzero(flawed[:, column]).tolist():
+                text = cells.texts[column][row]
+                if text and np.isnan(cells.values[row, column]) and could_be_number(text):
+                    raise ValueError(
+                        f"{cells.place(row)}, column {cells.names[column]!r} has {text!r}, which "
+                        "is not written like the other numbers. Correct it, or give "
+                        f"{option('decimal')}, after which the other mark groups thousands."
+                    )
+
+
+def _impute(
+    X: Array, names: list[str], recipe: _Recipe, notes: list[str]
+) -> tuple[Array, Array, Array | None]:
+    """Return ``X`` with its gaps filled, ``X`` with NaN in them, and each column's filling."""
+    if recipe.missing not in ("mean", "median"):
+        return X, X, None
+    gaps, fill = ~np.isfinite(X), recipe.fill
+    X[gaps] = np.nan
+    if fill is None:
+        if (hopeless := gaps.all(axis=0)).any():
+            name = names[hopeless.argmax()]
+            raise ValueError(
+                f"Column {name!r} has no number to impute from; correct it, or leave it out with "
+                f"{option('drop', name)}."
+            )
+        fill = np.nanmean(X, axis=0) if recipe.missing == "mean" else np.nanmedian(X, axis=0)
+        # The mean of equal numbers can differ from them, which would give the column a spread.
+        fill = np.clip(fill, np.nanmin(X, axis=0), np.nanmax(X, axis=0))
+    if not gaps.any():
+        return X, X, fill
+    where = abridge(names[column] for column in np.flatnonzero(gaps.any(axis=0)))
+    imputed = count(int(gaps.sum()), "cell")
+    notes.append(f"Imputed {imputed} by the column {recipe.missing}: {where}.")
+    return np.where(gaps, fill, X), X, fill
+
+
+def _copies_of_targets(X: Array, y: Array, names: list[str]) -> list[str]:
+    """Return a note on each feature that equals a target."""
+    top = _FEWEST_ROWS_OF_A_COPY
+    return [
+        f"The feature {names[column]} equals the target; if it is no measurement, "
+        f"use {option('drop', names[column])}."
+        for target in (y.T if len(y) >= top else ())
+        for column in np.flatnonzero((target[:top] == X[:top].T).all(axis=1))
+        if np.array_equal(X[:, column], target)
+    ]
