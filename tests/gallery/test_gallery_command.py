@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from overparam.gallery import RECIPES, geometry, narx
+from overparam.gallery import RECIPES, geometry, load, narx
 
 FILES = ["geometry.csv", "geometry.json", "geometry.pdf", "geometry.png", "geometry.svg"]
 
@@ -22,7 +23,7 @@ def narx_calls(monkeypatch):
 
     def run(full, **options):
         calls.append({"full": full, **options})
-        return geometry.run()
+        return replace(geometry.run(), recipe="narx")
 
     monkeypatch.setattr(narx, "run", run)
     return calls
@@ -66,11 +67,11 @@ def test_a_users_file_is_refused_before_any_work(cli, narx_calls, name):
 
 
 def test_a_file_that_appears_during_the_work_survives(cli, monkeypatch):
-    exhibit = geometry.run()
+    result = geometry.run()
 
     def run(*_, **__):
         Path("geometry.png").write_text("mine")
-        return exhibit
+        return result
 
     monkeypatch.setattr(geometry, "run", run)
     assert cli("gallery", "geometry", "--out", ".").status == 2
@@ -83,6 +84,39 @@ def test_json_is_one_object_and_writes_nothing(cli):
     assert contents(".") == {}
 
 
+def test_json_is_the_same_from_saved_files(cli):
+    first, again = (cli("gallery", "geometry", "--json", "--out", "out") for _ in range(2))
+    assert "is kept" in again.err
+    assert first.out == again.out == cli("gallery", "geometry", "--json").out
+
+
+def test_a_saved_result_opens_whole_and_is_replaced_only_on_request(tmp_path):
+    result = geometry.run()
+    loaded = load(result.save(tmp_path), "geometry")
+    pd.testing.assert_frame_equal(loaded.table, result.table, check_exact=True)
+    assert loaded.caption == result.caption
+    assert loaded.plot()[0].images[0].get_array().shape[:2] == (680, 1600)
+    other = replace(loaded, table=2 * loaded.table)
+    with pytest.raises(ValueError, match="overwrite=True"):
+        other.save(tmp_path)
+    other.save(tmp_path, overwrite=True)
+    assert load(tmp_path, "geometry").table["max_shift"].iloc[-1] == 6
+    assert list(contents(tmp_path)) == FILES
+
+
+def test_a_folder_of_the_first_release_opens_and_is_completed(cli):
+    table = geometry.run().table
+    record = {"settings": {"recipe": "geometry", "full": False, "seed": 0}, "caption": "Then."}
+    Path("geometry.json").write_text(json.dumps(record))
+    table.to_csv("geometry.csv", index=False)
+    Path("geometry.svg").write_text("drawn then")
+    assert load(".", "geometry").caption == "Then."
+    pd.testing.assert_frame_equal(load(".", "geometry").table, table)
+    assert cli("gallery", "geometry", "--out", ".").status == 0
+    assert list(contents(".")) == FILES
+    assert Path("geometry.svg").read_text() == "drawn then"
+
+
 def test_says_where_to_get_the_drives_and_passes_the_options_on(cli, narx_calls):
     assert "nonlinearbenchmark.org" in cli("gallery", "narx", "--json").err
     Path("drives.csv").write_text("u11\n1\n")
@@ -90,6 +124,7 @@ def test_says_where_to_get_the_drives_and_passes_the_options_on(cli, narx_calls)
     assert cli("gallery", "narx", *options).err == ""
     given = [narx_calls[1][key] for key in ("drives", "full", "seed", "n_jobs")]
     assert given == [Path("drives.csv"), True, 3, 1]
+    assert cli("gallery", "narx", *options[2:]).status == 2
     Path("drives.csv").write_text("u11\n2\n")
     assert cli("gallery", "narx", *options).status == 2
 

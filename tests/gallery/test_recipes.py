@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import pickle
 import re
 from importlib import import_module
 
@@ -18,7 +19,7 @@ PUBLIC_MODULES = {"overparam", "overparam.dynamics", "overparam.tables", "overpa
 
 
 @functools.cache
-def exhibit(name):
+def built(name):
     fewer = {"repeats": REPEATS[name]} if name in REPEATS else {}
     return import_module(f"overparam.gallery.{name}").run(n_jobs=1, **fewer)
 
@@ -41,7 +42,7 @@ def assert_descends_twice(risk, threshold, factor):
 
 
 def test_chen_system_descends_twice_in_one_step_and_in_free_run():
-    table = exhibit("narx").table.set_index("n_features")
+    table = built("narx").table.set_index("n_features")
     assert table["n_samples"].eq(398).all()
     for column in ("risk", "free_run_risk"):
         assert_descends_twice(table[column], 398, factor=100)
@@ -58,7 +59,7 @@ def test_drives_follow_the_published_curve(public_data):
 
 
 def test_fourier_error_norm_and_slope_peak_at_the_threshold():
-    table = exhibit("fourier").table.set_index("n_features")
+    table = built("fourier").table.set_index("n_features")
     assert_descends_twice(table["risk"], 399, factor=20)
     for column in ("adversarial_risk", "coef_norm", "lipschitz_lower", "lipschitz_upper"):
         assert table[column].idxmax() == pytest.approx(399, rel=0.03)
@@ -71,7 +72,7 @@ def test_fourier_error_norm_and_slope_peak_at_the_threshold():
 
 
 def test_latent_model_is_best_beyond_the_threshold_and_a_steep_spectrum_is_not():
-    table = exhibit("latent").table
+    table = built("latent").table
     benign, harmful = (rows.set_index("ratio") for _, rows in table.groupby("features"))
     assert benign["risk"].idxmin() > 20
     assert benign["risk"][100] < min(benign["risk"].loc[:1].min() / 2, 1.25 * 0.25)
@@ -86,7 +87,7 @@ def test_latent_model_is_best_beyond_the_threshold_and_a_steep_spectrum_is_not()
 def test_worst_points_are_those_of_a_search_along_each_ball():
     angles = np.linspace(0, 2 * np.pi, 8001)
     rays = np.column_stack([np.cos(angles), np.sin(angles)])
-    table = exhibit("geometry").table
+    table = built("geometry").table
     assert table["p"].tolist() == [1, 2, np.inf]
     for row in table.itertuples():
         outline = rays / np.linalg.norm(rays, row.p, axis=1, keepdims=True)
@@ -96,7 +97,7 @@ def test_worst_points_are_those_of_a_search_along_each_ball():
 
 
 def test_l2_risk_peaks_and_falls_between_its_bounds():
-    table = exhibit("l2").table
+    table = built("l2").table
     assert table["n_samples"].eq(300).all()
     assert_theory_holds(table, "adversarial_risk", 0.05)
     attacked = away_from_threshold(table[table["radius"] > 0])
@@ -112,7 +113,7 @@ def test_l2_risk_peaks_and_falls_between_its_bounds():
 
 
 def test_norm_and_scaling_decide_between_sturdier_and_more_brittle():
-    table = exhibit("norms").table
+    table = built("norms").table
     table = table.assign(added=table["adversarial_risk"] - table["risk"])
     added = table.pivot(index=["scaling", "p"], columns="ratio", values="added")
     simulated = added[100] / added[10]
@@ -131,7 +132,7 @@ def test_norm_and_scaling_decide_between_sturdier_and_more_brittle():
 
 
 def test_bound_is_tight_only_for_a_spread_fit():
-    table = exhibit("tightness").table
+    table = built("tightness").table
     isotropic, on_axes, rotated = (row for _, row in table[table["ratio"] == 10].iterrows())
     for spread in (isotropic, rotated):
         assert spread["tightness"] == pytest.approx(np.sqrt(2 / np.pi), abs=0.01)
@@ -145,7 +146,7 @@ def test_bound_is_tight_only_for_a_spread_fit():
 
 
 def test_more_features_cure_the_variance_under_a_shift_but_not_the_bias():
-    table = exhibit("shift").table
+    table = built("shift").table
     risk = table.pivot(index=["features", "ratio"], columns="shift", values="risk")
     assert ((risk["easier"] < risk["none"]) & (risk["none"] < risk["harder"])).all()
     cost = (risk["harder"] - risk["none"]).unstack("features")
@@ -157,7 +158,7 @@ def test_more_features_cure_the_variance_under_a_shift_but_not_the_bias():
 
 
 def test_adversarial_training_follows_ridge_or_lasso_and_stays_behind_the_best_model():
-    table = exhibit("frontier").table
+    table = built("frontier").table
     least = table.groupby(["p", "signal", "method"])["adversarial_risk"].min().unstack()
     l2, linf = least.loc[2], least.loc[np.inf]
     np.testing.assert_allclose(l2["adversarial"], l2["ridge"], rtol=0.05)
@@ -171,7 +172,8 @@ def test_adversarial_training_follows_ridge_or_lasso_and_stays_behind_the_best_m
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_figure_is_labelled_and_nothing_is_cut_off(name):
-    axes = exhibit(name).plot()
+    assert built(name).recipe == name
+    axes = pickle.loads(pickle.dumps(built(name))).plot()
     figure = axes[0].figure
     FigureCanvasAgg(figure).draw()
     assert axes[0].get_ylabel()
@@ -182,7 +184,7 @@ def test_figure_is_labelled_and_nothing_is_cut_off(name):
     assert all(figure.bbox.padded(1).contains(*corner) for corner in drawn.corners())
     assert not any(legend.get_window_extent().overlaps(ax.get_tightbbox()) for ax in axes)
     assert not any("none" in text.get_text() for text in legend.get_texts())
-    assert not re.search(r"\b(nan|inf)\b", exhibit(name).caption)
+    assert not re.search(r"\b(nan|inf)\b", built(name).caption)
 
 
 @pytest.mark.parametrize("name", RECIPES)

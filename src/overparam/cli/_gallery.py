@@ -3,14 +3,17 @@
 import hashlib
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from overparam.cli._console import note, progress_bar, say, say_json
 from overparam.cli._folder import results_folder
 from overparam.cli._run_options import RunOptions
-from overparam.gallery import RECIPES, Exhibit
+from overparam.gallery import RECIPES
+
+if TYPE_CHECKING:
+    from overparam.gallery import GalleryResult
 
 _NO_DRIVES = (
     "narx uses the simulated Chen system. For the published result, get DATAUNIF.csv of the "
@@ -40,38 +43,29 @@ def gallery(
         else:
             say("\n".join(f"{name:<10} {title}" for name, title in RECIPES.items()))
         return
+    from overparam.gallery import load, missing_files
+
     settings = _settings(names or list(RECIPES), full, run.seed, drives)
-    with results_folder(run, "gallery") as folder:
-        _fill(folder, settings, full, drives, run)
-
-
-def _fill(
-    folder: Path | None,
-    settings: dict[str, dict[str, Any]],
-    full: bool,
-    drives: Path | None,
-    run: RunOptions,
-) -> None:
-    from overparam.gallery._storage import Place
-
     results = {}
-    # Every place is checked before any work is done.
-    places = {name: folder and Place.checked(folder, name, settings[name]) for name in settings}
-    for name, place in places.items():
-        if name == "narx" and drives is None:
-            note(_NO_DRIVES)
-        if place and not run.json and (caption := place.finished_caption()):
-            note(f"{name} is already in {folder}, and is kept.")
-        else:
-            exhibit = _build(name, full, drives, run)
-            caption, results[name] = exhibit.caption, _as_json(name, exhibit)
-            if place:
-                place.fill(exhibit)
-        if place and not run.json:
-            say(f"{RECIPES[name]}\n{caption}\nFigure: {place.path('png')} (also .svg and .pdf)")
-            say(f"Table:  {place.path('csv')}\n")
+    with results_folder(run, "gallery") as folder:
+        # Every recipe's files are checked before any work is done.
+        pending = [n for n in settings if not folder or missing_files(folder, n, settings[n])]
+        for name in settings:
+            if name == "narx" and drives is None:
+                note(_NO_DRIVES)
+            if folder and name not in pending:
+                results[name] = load(folder, name)
+                note(f"{name} is already in {folder}, and is kept.")
+            else:
+                results[name] = _build(name, full, drives, run)
+                if folder:
+                    results[name].save(folder, settings[name])
+            if folder and not run.json:
+                say(f"{RECIPES[name]}\n{results[name].caption}")
+                say(f"Figure: {folder / name}.png (also .svg and .pdf)")
+                say(f"Table:  {folder / name}.csv\n")
     if run.json:
-        say_json(results)
+        say_json({name: _as_json(result) for name, result in results.items()})
 
 
 def _settings(
@@ -81,7 +75,7 @@ def _settings(
     if unknown := [name for name in names if name not in RECIPES]:
         raise ValueError(f"There is no recipe {unknown[0]!r}; choose from {', '.join(RECIPES)}.")
     settings: dict[str, dict[str, Any]] = {
-        name: {"full": full, "seed": seed} for name in RECIPES if name in names
+        name: {"full": full, "seed": seed, "drives": None} for name in RECIPES if name in names
     }
     if drives is not None:
         if "narx" not in settings:
@@ -93,18 +87,18 @@ def _settings(
     return settings
 
 
-def _build(name: str, full: bool, drives: Path | None, run: RunOptions) -> Exhibit:
+def _build(name: str, full: bool, drives: Path | None, run: RunOptions) -> "GalleryResult":
     recipe = import_module(f"overparam.gallery.{name}")
     data = {"drives": drives} if name == "narx" else {}
     with run.cluster(), progress_bar(name) as progress:
-        exhibit: Exhibit = recipe.run(
+        result: GalleryResult = recipe.run(
             full, seed=run.seed, n_jobs=run.jobs, progress=progress, **data
         )
-    return exhibit
+    return result
 
 
-def _as_json(name: str, exhibit: Exhibit) -> dict[str, Any]:
+def _as_json(result: "GalleryResult") -> dict[str, Any]:
     # Strict JSON has no infinity, and null would not say which norm it is.
-    norms = {key: exhibit.table[key].map("{:g}".format) for key in "pq" if key in exhibit.table}
-    rows = exhibit.table.assign(**norms).to_dict("records")
-    return {"title": RECIPES[name], "caption": exhibit.caption, "table": rows}
+    norms = {key: result.table[key].map("{:g}".format) for key in "pq" if key in result.table}
+    rows = result.table.assign(**norms).to_dict("records")
+    return {"title": RECIPES[result.recipe], "caption": result.caption, "table": rows}

@@ -1,7 +1,7 @@
 """The standard results of the field, each rebuilt by a short recipe.
 
-A recipe is a module whose ``run(full=False, **options)`` returns an `Exhibit`. ``full`` asks for
-the published sizes, and the options are `sweep`'s ``seed``, ``repeats``, ``n_jobs`` and
+A recipe is a module whose ``run(full=False, **options)`` returns a `GalleryResult`. ``full`` asks
+for the published sizes, and the options are `sweep`'s ``seed``, ``repeats``, ``n_jobs`` and
 ``progress``.
 
 Examples
@@ -11,7 +11,12 @@ Examples
 [3.0, 3.24, 4.0]
 """
 
-from overparam.gallery._exhibit import Exhibit
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
+if TYPE_CHECKING:
+    from overparam.gallery._result import GalleryResult, load, missing_files
 
 RECIPES = {
     "narx": "Double descent in a model of a dynamical system",
@@ -26,4 +31,6 @@ RECIPES = {
 }
 """The title of each recipe, under the name of its module."""
 
-__all__ = ["RECIPES", "Exhibit"]
+__all__ = ["RECIPES", "GalleryResult", "load", "missing_files"]
+# The command's help names the recipes, and must not wait for pandas.
+__getattr__ = lazy_loader.attach(__name__, RECIPES, {"_result": __all__[1:]})[0]

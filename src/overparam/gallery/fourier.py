@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Tell odd from even handwritten digits, by regression on Fourier features of the pixels."""
     pixels, digits = load_digits(return_X_y=True)
     n_images = len(digits) if full else 500
@@ -34,7 +34,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         f"is at least {peak['lipschitz_lower']:.1f} at the peak, and at most "
         f"{widest['lipschitz_upper']:.1f} for the widest model."
     )
-    return Exhibit(table, caption, partial(_draw, curve))
+    return GalleryResult("fourier", table, caption, partial(_draw, curve))
 
 
 def _draw(curve: "op.Curve") -> list["Axes"]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +21,7 @@ STYLES = {
 }
 
 
-def run(full: bool = False, seed: int = 0, **options: Any) -> Exhibit:
+def run(full: bool = False, seed: int = 0, **options: Any) -> GalleryResult:
     """Trace the three methods on one sample of each of two Gaussian models, with exact risks."""
     n_samples, n_features = (200, 1000) if full else (100, 300)
     threats = [op.Threat(p=2, radius=0.5), op.Threat(p=np.inf, radius=0.05)]
@@ -46,7 +46,7 @@ def run(full: bool = False, seed: int = 0, **options: Any) -> Exhibit:
         "Markers show the least worst-case RMSE, which for adversarial training, ridge and lasso "
         "is (a) {}; (b) {}; (c) {}; (d) {}.".format(*figures)
     )
-    return Exhibit(table, caption, partial(_draw, table))
+    return GalleryResult("frontier", table, caption, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame) -> list["Axes"]:

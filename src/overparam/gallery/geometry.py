@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +17,7 @@ CLEAN_ERROR = 1.0
 THREATS = [op.Threat(p=p, radius=1) for p in (1, 2, np.inf)]
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Attack one input of a linear model with two features. Nothing is random, or has a size."""
     table = pd.DataFrame({"p": threat.p, "q": threat.q} for threat in THREATS)
     table[["change_1", "change_2"]] = [threat.attack(COEF) for threat in THREATS]
@@ -31,7 +31,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         "worst input is where the last of them touches the ball. It adds the dual norm of b to "
         f"the error: ‖b‖∞ = {l1:g}, ‖b‖₂ = {l2:.2f} and ‖b‖₁ = {linf:g}."
     )
-    return Exhibit(table, caption, partial(_draw, table))
+    return GalleryResult("geometry", table, caption, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame) -> list["Axes"]:

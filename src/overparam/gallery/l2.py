@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Sweep isotropic and equicorrelated features under l2 attacks of several radii."""
     sources = {
         "Isotropic": op.Isotropic(signal=2, noise=1),
@@ -32,7 +32,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         "ℓ2 norm of the coefficients, and the upper one is at most "
         f"{(table['upper'] / table['lower']).max():.1f} times the lower."
     )
-    return Exhibit(table, caption, partial(_draw, table))
+    return GalleryResult("l2", table, caption, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame) -> list["Axes"]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 NOISE = 0.5
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Sweep the latent model and a steep power law, and measure their effective ranks."""
     sources = {
         "latent": op.Latent(n_latent=20, signal=1, noise=NOISE),
@@ -42,7 +42,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         "starts after k* eigenvalues, starts too late and is too narrow. The tail's effective "
         "rank is R; overfitting is benign only if k*/n and n/R are both small."
     )
-    return Exhibit(table, caption, partial(_draw, table, spectra))
+    return GalleryResult("latent", table, caption, partial(_draw, table, spectra))
 
 
 def _draw(table: pd.DataFrame, spectra: list["op.theory.BenignOverfitting"]) -> list["Axes"]:

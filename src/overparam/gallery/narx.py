@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 from overparam.tables import read_columns
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from overparam.dynamics import NARXCurve
 
 
-def run(full: bool = False, drives: str | PathLike[str] | None = None, **options: Any) -> Exhibit:
+def run(
+    full: bool = False, drives: str | PathLike[str] | None = None, **options: Any
+) -> GalleryResult:
     """Sweep Fourier features of two past inputs and outputs, as Ribeiro et al. (2021) did.
 
     ``drives`` is the file ``DATAUNIF.csv`` of the Coupled Electric Drives, from
@@ -63,7 +65,7 @@ def run(full: bool = False, drives: str | PathLike[str] | None = None, **options
         f"{table['free_run_risk'].min() ** 0.5:.3f}, and the linear model "
         f"{linear['free_run_risk'] ** 0.5:.3f}."
     )
-    return Exhibit(table, caption, partial(_draw, curve, name))
+    return GalleryResult("narx", table, caption, partial(_draw, curve, name))
 
 
 def _read_drives(path: str | PathLike[str]) -> tuple[list[Any], list[Any]]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ COLORS = {
 }
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Sweep isotropic features under five norms and three scalings."""
     threats = [op.Threat(p=p, radius=2) for p in (1, 1.5, 2, 20, np.inf)]
     parts = []
@@ -53,7 +53,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         f"{growth['none', 2]:.2f} for ℓ2 and {growth['none', np.inf]:.2f} for ℓ∞; with features "
         f"divided by √m it is {growth['sqrt', 2]:.2f} and {growth['sqrt', np.inf]:.1f}."
     )
-    return Exhibit(table, caption, partial(_draw, table))
+    return GalleryResult("norms", table, caption, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame) -> list["Axes"]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SHIFTS = ("easier", "none", "harder")
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Train on one covariance, and test on a more and on a less concentrated one."""
     families = {"a": (op.PowerLaw, (1.5, 1, 0.5)), "ρ": (op.Equicorrelated, (0.9, 0.5, 0))}
     parts = []
@@ -38,7 +38,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         f"{power[1.25]:.1f} to {power[100]:.1f} for the power law, and from {equal[1.25]:.1f} to "
         f"{equal[100]:.1f} for equicorrelated features."
     )
-    return Exhibit(table, caption, partial(_draw, table))
+    return GalleryResult("shift", table, caption, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame) -> list["Axes"]:

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 import overparam as op
-from overparam.gallery import Exhibit, drawing
+from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def run(full: bool = False, **options: Any) -> Exhibit:
+def run(full: bool = False, **options: Any) -> GalleryResult:
     """Sweep isotropic features, and one spectrum on the axes and rotated."""
     sources = {
         "Isotropic": op.Isotropic(signal=2, noise=1),
@@ -43,7 +43,7 @@ def run(full: bool = False, **options: Any) -> Exhibit:
         "rotation changes neither the risk nor the bounds, and multiplies the adversarial risk by "
         f"{rotated['adversarial_risk'] / on_axes['adversarial_risk']:.0f}."
     )
-    return Exhibit(table, caption, partial(_draw, table))
+    return GalleryResult("tightness", table, caption, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame) -> list["Axes"]:
