@@ -15,8 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from overparam import NARX, RandomFeaturesRegressor, Threat, chen_system
-from overparam.dynamics._search import Experiment
-from overparam.dynamics._signal_threat import SignalThreat
+from overparam.dynamics._attack import AttackProblem, SignalThreat
 
 U, Y = chen_system(200)
 TEST_U, TEST_Y = chen_system(40, seed=1)
@@ -111,8 +110,8 @@ def test_derivatives_through_the_simulation(regressor, free_run):
     model = NARX(regressor, y_lags=[1, 3], u_lags=[0, 2]).fit(u, y)
     u, y = u[:12], y[:12]
     threat = SignalThreat(Threat(), n_inputs=2)
-    experiment = Experiment(model._system, model._read(u, y)[0], threat, 1, free_run)
-    linear = experiment.linearise(experiment.run(np.zeros((1, 24)))[0])
+    problem = AttackProblem(model._system, model._read(u, y).records[0], threat, 1, free_run)
+    linear = problem.linearise(problem.run(np.zeros((1, 24)))[0])
     expected = sensitivity(model, u, y, free_run, step=1e-7)[3:, 1]
     assert_allclose(linear.change(np.eye(24)).T, expected, atol=1e-4)
     assert_allclose(linear.gradient(np.eye(9)), expected, atol=1e-4)

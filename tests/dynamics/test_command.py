@@ -1,10 +1,13 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from pandas.testing import assert_frame_equal
 
-from overparam import NARX, MinNormRegressor, chen_system, narx_sweep
+from overparam import NARX, MinNormRegressor, NARXCurve, chen_system, narx_sweep
 
 QUICK = ("--sizes", "5,40", "--repeats", 2, "--jobs", 1)
 (U1, Y1), (U2, Y2) = chen_system(50), chen_system(50, seed=1)
@@ -98,6 +101,7 @@ def test_a_file_of_the_user_is_kept(narx, tmp_path):
         ("--input y1 --output y1", "named twice"),
         ("--output y1 --test-output y1", "named twice"),
         ("--input u1 --output y1 --test-output y2", "--test-input"),
+        ("--output y1 --test-output $a$", "repeat the training records"),
         ("--input u1,u2 --input u3 --output y1,y2", "numbers of records"),
         ("--output y1 --y-lags two", "--y-lags two"),
         ("--output y1 --y-lags 40", "longest lag"),
@@ -111,3 +115,32 @@ def test_bad_input_exits_with_a_message(narx, options, message, tmp_path):
     assert (done.status, done.out) == (2, "")
     assert message in done.err.split("Error:")[1]
     assert [path.name for path in tmp_path.iterdir()] == ["d.csv"]
+
+
+def test_noise_has_no_best_size(cli, tmp_path):
+    noise = np.random.default_rng(0).standard_normal((100, 2))
+    pd.DataFrame(noise, columns=["u", "y"]).to_csv(tmp_path / "d.csv", index=False)
+    command = ("narx", "d.csv", "--input", "u", "--output", "y", *QUICK, "--no-attack")
+    words = cli(*command, "--out", "out").out
+    assert "Best" not in words
+    assert f"{np.mean((noise[62:, 1] - noise[2:60, 1].mean()) ** 2) ** 0.5:#.4g}" in words
+    result = json.loads(cli(*command, "--json").out)
+    assert result["beats_constant"] == {"one_step": False, "free_run": False}
+
+
+def test_a_folder_of_the_first_release_opens_and_resumes(cli, tmp_path):
+    released = Path(__file__).parents[1] / "released" / "0.1"
+    folder = shutil.copytree(released / "narx", tmp_path / "narx")
+    before = NARXCurve.load(folder)
+    assert "predicting the mean" in str(before.findings())
+    assert len(before.plot()) == 2
+    command = ("narx", released / "signals.csv", "--input", "u", "--output", "y", "--sizes", "5,20")
+    assert cli(*command, "--repeats", 3, "--jobs", 1, "--out", folder).status == 0
+    after = NARXCurve.load(folder)
+    kept = after.table[after.table["repeat"] < 2].reset_index(drop=True)
+    assert_frame_equal(kept, before.table, check_exact=True)
+    assert_frame_equal(after.baseline[list(before.baseline)], before.baseline, rtol=1e-9)
+    # Without a folder every piece is computed anew, and must agree with those that were stored.
+    anew = json.loads(cli(*command, "--repeats", 2, "--jobs", 1, "--json").out)["summary"]
+    expected = before.summary().filter(like="risk")
+    np.testing.assert_allclose(pd.DataFrame(anew)[list(expected)], expected, rtol=1e-6)

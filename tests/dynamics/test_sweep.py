@@ -16,7 +16,7 @@ from overparam import (
     narx_sweep,
 )
 from overparam.dynamics import NARXCurve
-from overparam.dynamics._job import Job
+from overparam.dynamics._sweep import NARXExperiment
 
 U, Y = chen_system(80)
 QUICK = {"n_features": [6, 30, 200], "repeats": 2, "n_jobs": 1}
@@ -118,8 +118,12 @@ def test_plots_show_the_medians_and_the_baseline(curve):
 
 def test_a_checkpoint_resumes_and_refuses_other_data(curve, tmp_path, monkeypatch):
     narx_sweep(U, Y, gamma=0.6, checkpoint=tmp_path, **QUICK)
-    repeats, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job, repeat: repeats.append(repeat) or run(job, repeat))
+    repeats, measure = [], NARXExperiment.measure
+    monkeypatch.setattr(
+        NARXExperiment,
+        "measure",
+        lambda self, piece: repeats.append(piece.repeat) or measure(self, piece),
+    )
     counts = []
     options = QUICK | {"repeats": 3, "progress": lambda *count: counts.append(count)}
     resumed = narx_sweep(U, Y, gamma=0.6, checkpoint=tmp_path, **options)
@@ -163,7 +167,7 @@ def test_a_saved_curve_opens_again(threats, tmp_path):
         loaded.model()
     with pytest.raises(ValueError, match="record=1 is not valid"):
         loaded.plot_simulation(record=1)
-    with pytest.raises(ValueError, match="no saved NARX sweep"):
+    with pytest.raises(ValueError, match="no saved sweep of NARX models"):
         NARXCurve.load(tmp_path / "absent")
 
 
@@ -185,7 +189,7 @@ def test_the_linear_model_does_not_depend_on_units():
         ({"threats": [0.1]}, ValueError, "use Threat"),
         ({"threats": Threat(scale=[1, 1])}, ValueError, "covers 2 features"),
         ({"estimator": "ridge"}, ValueError, "not a scikit-learn estimator"),
-        ({"n_features": [10**12]}, MemoryError, "fewer features"),
+        ({"n_features": [10**12]}, MemoryError, "the largest size"),
     ],
 )
 def test_bad_input_is_named(options, error, message):

@@ -1,104 +1,301 @@
 """``overparam narx``: a dynamical system's one-step and free-run error against model size."""
 
 import math
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Option
+
+from overparam._text import format_number
 from overparam.cli._console import note, progress_bar, say, say_json
+from overparam.cli._curves import threat_name
 from overparam.cli._folder import results_folder, resumable
-from overparam.cli._narx_options import DisturbanceOptions, NARXOptions
 from overparam.cli._run_options import RunOptions
-from overparam.cli._table_options import SignalOptions
+from overparam.cli._sweep_options import parse_sizes
+from overparam.cli._table_options import Records, SignalOptions
+from overparam.cli._threat_options import ThreatOptions
 
 if TYPE_CHECKING:
-    from overparam._typing import DataFrame
-    from overparam.dynamics import NARXCurve
+    from overparam._typing import DataFrame, Estimator
+    from overparam.dynamics import NARXCurve, RecordSplit
+    from overparam.threat import Threat
 
+_SUBSETS, _ENSEMBLE_ALPHA, _TEST_SIZE = 50, 1e-6, 0.4
 _CURVE, _SIMULATION = "narx", "simulation"
 _MOST_PANELS = 12
+"""More would make the figure of the simulations too tall to read."""
+_MOST_LAGS = 10**6
+"""A longer range is a typing error, and would be listed before any check of memory."""
+
+
+def _model_option(text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Model", **settings)
+
+
+def _threat_option(text: str, **settings: Any) -> Any:
+    return Option(help=text, rich_help_panel="Threat", **settings)
+
+
+class Features(StrEnum):
+    FOURIER = "fourier"
+    RELU = "relu"
+    RBF = "rbf"
+
+
+class Method(StrEnum):
+    ENSEMBLE = "ensemble"
+    MIN_NORM = "min-norm"
+    RIDGE = "ridge"
+
+
+_FEATURE_WORDS = {Features.FOURIER: "Fourier", Features.RELU: "ReLU", Features.RBF: "RBF-network"}
+
+
+@dataclass(frozen=True)
+class NARXOptions:
+    y_lags: Annotated[
+        str,
+        _model_option(
+            "Past outputs: N for 1 to N, or a list such as 1,2,12 or 3..5.", metavar="LAGS"
+        ),
+    ] = "2"
+    u_lags: Annotated[
+        str, _model_option("Past inputs, likewise; a list may start at 0.", metavar="LAGS")
+    ] = "2"
+    features: Annotated[Features, _model_option("The family of random features.")] = (
+        Features.FOURIER
+    )
+    gamma: Annotated[
+        float | None, _model_option("Their kernel coefficient. Default: from the data.")
+    ] = None
+    scale: Annotated[
+        bool | None,
+        _model_option(
+            "Divide each signal by its standard deviation in training. Default: unless --gamma "
+            "is given.",
+            "--scale/--no-scale",
+        ),
+    ] = None
+    model: Annotated[
+        Method | None,
+        _model_option(
+            "How the features are fitted. Default: the subset ensemble, or ridge if only --alpha "
+            "is given."
+        ),
+    ] = None
+    alpha: Annotated[
+        float | None,
+        _model_option(f"Ridge penalty. Default for the ensemble: {_ENSEMBLE_ALPHA}.", min=0),
+    ] = None
+    subsets: Annotated[
+        int | None,
+        _model_option(f"Members of the ensemble. Default: {_SUBSETS}.", metavar="N", min=1),
+    ] = None
+    intercept: Annotated[bool, _model_option("Fit an intercept.")] = True
+    sizes: Annotated[
+        str | None,
+        _model_option(
+            "Numbers of features: 10,50,200, or FIRST..LAST/COUNT in equal ratios. "
+            "Default: up to 20 times the training rows.",
+            metavar="LIST",
+        ),
+    ] = None
+    repeats: Annotated[
+        int, _model_option("Independent draws of the features.", metavar="N", min=1)
+    ] = 5
+    test_size: Annotated[
+        float | None,
+        _model_option(f"Share at the end of each record that is held out. Default: {_TEST_SIZE}."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self._method == Method.RIDGE and not self.alpha:
+            raise ValueError("--model ridge needs a penalty; add --alpha above 0.")
+        if self._method == Method.MIN_NORM and self.alpha:
+            raise ValueError("--model min-norm has no penalty; leave out --alpha.")
+        if self._method != Method.ENSEMBLE and self.subsets:
+            raise ValueError(f"--model {self._method} has no subsets; leave out --subsets.")
+
+    def rows(self, test: Records | None) -> dict[str, Any]:
+        """Return the arguments of `narx_sweep` that decide the rows."""
+        if test is not None and self.test_size is not None:
+            raise ValueError("--test-output and --test-size both choose the test data; give one.")
+        return {
+            "y_lags": _parse_lags(self.y_lags, "--y-lags"),
+            "u_lags": _parse_lags(self.u_lags, "--u-lags"),
+            "test": test,
+            "test_size": _TEST_SIZE if self.test_size is None else self.test_size,
+        }
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments of `narx_sweep` that decide the models."""
+        return {
+            "kind": str(self.features),
+            "gamma": "scale" if self.gamma is None else self.gamma,
+            "standardize": self.scale,
+            "n_features": None if self.sizes is None else parse_sizes(self.sizes),
+            "estimator": self._estimator(),
+            "repeats": self.repeats,
+        }
+
+    def model_name(self) -> str:
+        method = {
+            Method.ENSEMBLE: f"ensemble of {self.subsets or _SUBSETS:,} subsets",
+            Method.MIN_NORM: "minimum norm",
+            Method.RIDGE: f"ridge (alpha = {self.alpha or 0:g})",
+        }[self._method]
+        return f"{method} on {_FEATURE_WORDS[self.features]} features"
+
+    @property
+    def _method(self) -> Method:
+        if self.model is not None:
+            return self.model
+        if self.alpha is None or self.subsets:
+            return Method.ENSEMBLE
+        return Method.RIDGE if self.alpha else Method.MIN_NORM
+
+    def _estimator(self) -> "Estimator":
+        import overparam as op
+
+        if self._method != Method.ENSEMBLE:
+            return op.MinNormRegressor(self.alpha or 0.0, self.intercept)
+        alpha = _ENSEMBLE_ALPHA if self.alpha is None else self.alpha
+        return op.SubsetEnsembleRegressor(
+            self.subsets or _SUBSETS, alpha, fit_intercept=self.intercept
+        )
+
+
+@dataclass(frozen=True)
+class DisturbanceOptions:
+    norm: Annotated[
+        list[str] | None,
+        _threat_option(
+            "Norm of the input disturbance over a whole record. Repeatable. Default: inf.",
+            metavar="P",
+        ),
+    ] = None
+    radius: Annotated[
+        list[str] | None,
+        _threat_option(
+            "Its size: 1% is a share of each input's standard deviation in training, a bare "
+            "number is in the file's units. Repeatable. Default: 1%.",
+            metavar="SIZE",
+        ),
+    ] = None
+    freeze: Annotated[
+        list[str] | None,
+        _threat_option(
+            "An input that is exact, by its first record's name. Repeatable.", metavar="COLUMN"
+        ),
+    ] = None
+    attack: Annotated[bool, _threat_option("Measure the errors under a disturbed input too.")] = (
+        True
+    )
+
+    def threats(self, split: "RecordSplit") -> dict[str, "Threat"]:
+        """Return each threat under its name, with shares taken of the training inputs."""
+        import pandas as pd
+
+        if not (self.attack and split.layout.lags.u):
+            if self.norm or self.radius or self.freeze:
+                raise ValueError(
+                    "--norm, --radius and --freeze describe an attack on the input; they need "
+                    "--input, input lags, and no --no-attack."
+                )
+            return {}
+        options = ThreatOptions(norm=self.norm, radius=self.radius, freeze=self.freeze)
+        inputs = pd.DataFrame(split.training_inputs, columns=split.layout.inputs.names)
+        threats = options.threats(inputs)
+        names = [threat_name(*size) for size in options.sizes()]
+        return dict(zip(names, threats, strict=True))
 
 
 def narx(
     data: SignalOptions, options: NARXOptions, disturbance: DisturbanceOptions, run: RunOptions
 ) -> None:
     """Draw a dynamical system's one-step and free-run error as a NARX model grows."""
+    from overparam.dynamics import TABLES, narx_sweep, split_records
+    from overparam.plots import figure_names
+    from overparam.store import NARX_CURVE, ResultFolder
+
     with results_folder(run, "narx") as folder:
-        _narx(data, options, disturbance, run, folder)
-
-
-def _narx(
-    data: SignalOptions,
-    options: NARXOptions,
-    disturbance: DisturbanceOptions,
-    run: RunOptions,
-    folder: Path | None,
-) -> None:
-    from overparam.dynamics import narx_sweep
-
-    _check_folder(folder)
-    records, test = data.load()
-    rows = options.split(test)
-    threats = disturbance.threats(records, rows)
-    arguments: dict[str, Any] = rows | options.arguments() | {"threats": list(threats.values())}
-    with resumable(folder), run.cluster(), progress_bar("Sweeping") as progress:
-        arguments |= {"seed": run.seed, "n_jobs": run.jobs, "progress": progress}
-        curve = narx_sweep(records.u, records.y, checkpoint=folder, **arguments)
-    threshold = curve.settings["threshold"]
-    if options.sizes is None and curve.settings["sizes"][-1] < threshold:
-        note(
-            f"The default sizes end below the interpolation threshold ({threshold:,}), which is "
-            "slow to reach with this many samples. To pass it, use --sizes or --last-row."
-        )
-    title = f"{data.file.name}: {options.model_name()}"
-    names = dict(zip(curve.baseline["threat"], threats, strict=False))
-    scored = [list(outputs) for outputs in (test or records).y]
-    places = [] if folder is None else [_write_files(curve, folder, title, names, scored)]
+        if folder is not None:
+            files = [*TABLES, *figure_names(_CURVE, _SIMULATION)]
+            ResultFolder(folder, NARX_CURVE).check(
+                files, {"repeats": options.repeats}, resumable=True
+            )
+        records, test = data.load()
+        rows = options.rows(test)
+        split = split_records(records.u, records.y, **rows)
+        threats = disturbance.threats(split)
+        arguments: dict[str, Any] = rows | options.arguments() | {"threats": [*threats.values()]}
+        with resumable(folder), run.cluster(), progress_bar("Sweeping") as progress:
+            arguments |= {"seed": run.seed, "n_jobs": run.jobs, "progress": progress}
+            curve = narx_sweep(records.u, records.y, checkpoint=folder, **arguments)
+        threshold = curve.settings["threshold"]
+        if options.sizes is None and curve.settings["sizes"][-1] < threshold:
+            note(
+                f"The default sizes end below the interpolation threshold ({threshold:,}), which "
+                "is slow to reach with this many samples. To pass it, use --sizes or --last-row."
+            )
+        title = f"{data.file.name}: {options.model_name()}"
+        names = dict(zip(curve.baseline["threat"], threats, strict=False))
+        scored = {
+            str(stretch).capitalize(): list((test or records).y[stretch.record])
+            for stretch in split.test_stretches
+        }
+        places = [] if folder is None else [_write_files(curve, folder, title, names, scored)]
     if run.json:
         say_json(_as_json(curve))
     else:
         say("\n\n".join([_in_words(curve, title, names), *places]))
 
 
-def _check_folder(folder: Path | None) -> None:
-    """Refuse, before any work is done, a folder in which the results would replace others."""
-    from overparam.dynamics._storage import stored_record
-    from overparam.plots import FIGURE_FORMATS
-    from overparam.store import Checkpoint
-
-    if folder is None:
-        return
-    remedy = "give another folder with --out"
-    figures = [f"{stem}.{suffix}" for stem in (_CURVE, _SIMULATION) for suffix in FIGURE_FORMATS]
-    if stored_record(folder, figures, remedy) is not None and not Checkpoint.exists(folder):
-        raise ValueError(f"{folder} holds another run; {remedy}.")
+def _parse_lags(text: str, option: str) -> int | list[int]:
+    try:
+        if "," not in text and ".." not in text:
+            return int(text)
+        ends = [[int(end) for end in part.split("..", 1)] for part in text.split(",") if part]
+        if all(0 <= span[-1] - span[0] < _MOST_LAGS for span in ends) and ends:
+            return [lag for span in ends for lag in range(span[0], span[-1] + 1)]
+    except ValueError:
+        pass
+    raise ValueError(f"{option} {text} is not valid; use a count, or lags such as 1,2,12 or 0..3.")
 
 
 def _write_files(
-    curve: "NARXCurve", folder: Path, title: str, names: dict[str, str], scored: list[list[str]]
+    curve: "NARXCurve",
+    folder: Path,
+    title: str,
+    names: dict[str, str],
+    scored: dict[str, list[str]],
 ) -> str:
-    """Save the tables and figures. ``scored`` has the output columns of each test record."""
-    from overparam.plots import figure_of, literal, new_axes, save_figure
+    """Save the tables and figures. ``scored`` has each test record's name and output columns."""
+    from overparam.plots import figure_files, figure_of, literal, new_axes
+    from overparam.store import ResultFolder
 
-    curve.save(folder)
+    place = ResultFolder(curve.save(folder), curve.format)
     ax = curve.plot(threat_names=names)[0]
     figure_of(ax).suptitle(literal(title), wrap=True)
-    errors = save_figure(ax, folder / _CURVE)[0]
+    errors = place.attach(figure_files(ax, _CURVE))[0]
 
     panels = [
-        (record, output, column)
-        for record, columns in enumerate(scored)
+        (record, name, output, column)
+        for record, (name, columns) in enumerate(scored.items())
         for output, column in enumerate(columns)
     ][:_MOST_PANELS]
     axes = new_axes(len(panels), size=(9.0, 0.8 + 2.5 * len(panels)))
-    for ax, (record, output, column) in zip(axes, panels, strict=True):
+    for ax, (record, name, output, column) in zip(axes, panels, strict=True):
         curve.plot_simulation(ax, record=record, output=output)
         ax.legend(
             frameon=False, fontsize="small", ncols=4, loc="lower right", bbox_to_anchor=(1, 1)
         )
-        ax.set_title(f"Test record {record + 1}", loc="left", fontsize="medium")
+        ax.set_title(name, loc="left", fontsize="small")
         ax.set_ylabel(literal(column))
-    figure_of(ax).suptitle(literal(f"{title}, in free run"), wrap=True)
-    simulation = save_figure(ax, folder / _SIMULATION)[0]
+    figure_of(ax).suptitle(literal(f"{title}, in free run on the test records"), wrap=True)
+    simulation = place.attach(figure_files(ax, _SIMULATION))[0]
     return (
         f"Figures: {errors} and {simulation} (also .svg and .pdf)\n"
         f"Tables:  {folder / 'narx.csv'}, baseline.csv and simulation.csv"
@@ -106,18 +303,36 @@ def _write_files(
 
 
 def _in_words(curve: "NARXCurve", title: str, names: dict[str, str]) -> str:
-    summary, settings = curve.summary(()), curve.settings
-    sizes = summary.drop_duplicates("n_features").set_index("n_features")
+    summary, settings, findings = curve.summary(()), curve.settings, curve.findings()
+
+    def shown(risk: float) -> str:
+        return (
+            "diverged" if risk == math.inf else format_number(float(curve.loss.reported(risk)), 4)
+        )
+
+    def model_rows(name: str, size: str, table: "DataFrame") -> list[list[str]]:
+        by_threat = table.set_index("threat")
+        clean = by_threat[["risk", "free_run_risk"]].iloc[0]
+        attacked = by_threat.filter(["adversarial_risk", "free_run_adversarial_risk"])
+        return [[name, size, *map(shown, clean)]] + [
+            [f"  attacked, {words}", "", *map(shown, attacked.loc[label])]
+            for label, words in names.items()
+        ]
+
     landmarks = {
-        "Best free run": curve.best_size,
-        "Best one step": sizes["risk"].idxmin(),
-        "Worst one step": sizes["risk"].idxmax(),
-        "Largest": sizes.index[-1],
+        f"{'Best' if least.beats_constant else 'Lowest'} {kind}": least.size
+        for kind, least in (("free run", findings.free_run), ("one step", findings.one_step))
+        if least
     }
-    rows = [["Test RMSE", "Features", "One step", "Free run"]]
-    rows += _rows("Linear ARX", "", curve.baseline, names)
+    landmarks["Worst one step"] = summary["n_features"][summary["risk"].idxmax()]
+    landmarks["Largest"] = settings["sizes"][-1]
+    rows = [
+        [f"Test {curve.loss.label}", "Features", "One step", "Free run"],
+        [curve.loss.baseline_label.capitalize(), "", *[shown(findings.constant_risk)] * 2],
+        *model_rows("Linear ARX", "", curve.baseline),
+    ]
     for name, size in landmarks.items():
-        rows += _rows(name, f"{size:,}", summary[summary["n_features"] == size], names)
+        rows += model_rows(name, f"{size:,}", summary[summary["n_features"] == size])
     width = max(len(row[0]) for row in rows)
     repeats = settings["repeats"]
     lines = [
@@ -127,42 +342,28 @@ def _in_words(curve: "NARXCurve", title: str, names: dict[str, str]) -> str:
         "",
         *(f"{name:<{width}}" + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows),
         "",
-        "The best sizes are picked on the test records, so their errors are a little optimistic.",
+        str(findings),
+        "The sizes are picked on the test records, so their errors are a little optimistic.",
     ]
-    if curve.baseline["free_run_risk"].iloc[0] < sizes["free_run_risk"].min():
-        lines.append(
-            "The linear model simulates best; try other lags, --gamma or a larger --alpha."
-        )
     if names:
         lines.append(
             "An attack disturbs the input signal; the worst case is at least what it found."
         )
-    if diverged := int(sizes["diverged"].sum()):
-        lines.append(f"{diverged:,} of {len(sizes) * repeats:,} models diverged in free run.")
     return "\n".join(lines)
-
-
-def _rows(name: str, size: str, table: "DataFrame", names: dict[str, str]) -> list[list[str]]:
-    """Return a model's clean errors, then a row for each threat."""
-    by_threat = table.set_index("threat")
-    rows = [[name, size, *map(_rmse, by_threat[["risk", "free_run_risk"]].iloc[0])]]
-    for label, words in names.items():
-        risks = by_threat.loc[label, ["adversarial_risk", "free_run_adversarial_risk"]]
-        rows.append([f"  attacked, {words}", "", *map(_rmse, risks)])
-    return rows
-
-
-def _rmse(risk: float) -> str:
-    return "diverged" if risk == math.inf else f"{math.sqrt(risk):#.4g}".rstrip(".")
 
 
 def _as_json(curve: "NARXCurve") -> dict[str, Any]:
     """Return the medians and quartiles. A diverged risk is null, beside its count or flag."""
     shown = ("inputs", "outputs", "y_lags", "u_lags", "n_samples", "threshold", "repeats")
     tables = {"baseline": curve.baseline, "summary": curve.summary()}
+    findings = curve.findings()
     return {
         **{name: curve.settings[name] for name in shown},
         "best_size": curve.best_size,
+        "beats_constant": {
+            "one_step": findings.one_step.beats_constant,
+            "free_run": findings.free_run and findings.free_run.beats_constant,
+        },
         # Strict JSON has no infinity, and null would not say which norm it is.
         **{
             name: table.assign(p=table["p"].map("{:g}".format)).to_dict("records")

@@ -1,9 +1,10 @@
-"""A dynamical model made from any regressor."""
+"""A dynamical model made from any regressor, and the result of auditing it."""
 
 import math
 import warnings
-from dataclasses import replace
-from typing import Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -12,26 +13,112 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from overparam._arrays import power_of_two
 from overparam._memory import require_memory
+from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator
-from overparam._validation import check_count, check_number
-from overparam.dynamics._arx import arx_step, fit_arx
-from overparam.dynamics._audit import NARXAudit
-from overparam.dynamics._lags import LagSpec
-from overparam.dynamics._range import DIVERGENCE_FACTOR, DivergenceWarning, WorkingRange
-from overparam.dynamics._records import (
+from overparam._validation import check_count, check_flag, check_number
+from overparam.dynamics._attack import Effort, assess, fit_threat, pooled_risk
+from overparam.dynamics._signals import (
+    Lags,
+    LagSpec,
+    Layout,
     Record,
+    Recording,
     Signals,
     is_record_list,
-    read_inputs,
-    read_records,
+    pick,
 )
-from overparam.dynamics._signal_threat import fit_threat
-from overparam.dynamics._split import read_training
-from overparam.dynamics._steps import Step, as_step
-from overparam.dynamics._system import System
-from overparam.dynamics._worst_case import Effort, assess, mean_squared_error
+from overparam.dynamics._system import DIVERGENCE_FACTOR, DivergenceWarning, System, WorkingRange
+from overparam.estimators import MinNormRegressor
+from overparam.losses import SQUARED_ERROR, Loss
+from overparam.models import Affine, BlackBox, Form, read_model
+from overparam.plots import plot_simulation
 from overparam.threat import Threat
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CHECKED_ROWS = 256
+"""A regressor's form is checked against its ``predict`` on at most this many training rows."""
+_EXACT_GAP = 1e-9
+"""An attack within this share of its bound differs from it by the rounding of a long run."""
+_BYTES_PER_REGRESSOR = 32
+"""A run holds each lagged value about four times."""
+
+
+@dataclass(frozen=True, eq=False)
+class NARXAudit:
+    """A dynamical model's error, clean and under the worst input disturbance found.
+
+    Risks are mean squared errors over the predicted samples of all records and outputs. One run
+    that diverges makes a risk infinite.
+
+    Attributes
+    ----------
+    risk : float
+    adversarial_risk : float
+        Attained by `u_adv`, so the worst case is at least this.
+    adversarial_risk_upper : float
+        A proven bound for a model whose structure is linear; infinite if there is none.
+    linear_risk : float
+        The clean risk of the baseline: a linear ARX model with the same lags and training data.
+    y, y_pred, y_adv, y_linear : signals
+        The outputs as measured, as predicted from the given input and from `u_adv`, and as the
+        baseline predicts them. NaN in gaps.
+    u_adv : signal
+        The disturbed input. With several outputs each has its own, along a new first axis.
+    envelope : signal or None
+        For a linear model, exactly how far an allowed disturbance can move each prediction.
+    output_names : tuple of str
+    loss : Loss
+    """
+
+    risk: float
+    adversarial_risk: float
+    adversarial_risk_upper: float
+    linear_risk: float
+    y: Signals = field(repr=False)
+    y_pred: Signals = field(repr=False)
+    y_adv: Signals = field(repr=False)
+    y_linear: Signals = field(repr=False)
+    u_adv: Signals = field(repr=False)
+    envelope: Signals = field(repr=False)
+    output_names: tuple[str, ...] = field(repr=False)
+    loss: Loss = field(default=SQUARED_ERROR, repr=False)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the attack meets the bound."""
+        return math.isclose(self.adversarial_risk, self.adversarial_risk_upper, rel_tol=_EXACT_GAP)
+
+    @property
+    def diverged(self) -> bool:
+        """Whether a run diverged without any disturbance."""
+        return self.risk == math.inf
+
+    @property
+    def adversarial_diverged(self) -> bool:
+        """Whether a run diverged under an allowed disturbance."""
+        return self.adversarial_risk == math.inf
+
+    def plot(self, ax: "Axes | None" = None, *, record: int = 0, output: int = 0) -> "Axes":
+        """Draw one output of one record: measured, predicted, attacked, and the baseline."""
+        name = pick(self.output_names, output, "output")
+
+        def one(signal: Signals) -> Array:
+            chosen: Array = pick(signal if isinstance(signal, list) else [signal], record, "record")
+            return chosen.reshape(len(chosen), -1)[:, output]
+
+        return plot_simulation(
+            one(self.y),
+            one(self.y_pred),
+            attacked=one(self.y_adv),
+            envelope=None if self.envelope is None else one(self.envelope),
+            linear=one(self.y_linear),
+            name=name,
+            ax=ax,
+        )
 
 
 class NARX(BaseEstimator):
@@ -39,6 +126,9 @@ class NARX(BaseEstimator):
 
     A signal is an array of shape (samples,) or (samples, channels), or a list of such arrays, one
     for each record. No lag reaches from one record into another. Results have the form of ``y``.
+
+    A record is split at each gap: a missing value, or a jump in a regular pandas index. Parts
+    that are too short for the lags are left out with a warning. Results are NaN in both.
 
     Parameters
     ----------
@@ -84,18 +174,19 @@ class NARX(BaseEstimator):
     def fit(self, u: Signals, y: Signals) -> Self:
         """Fit the regressor to predict one step ahead. ``u`` is None if there is no input."""
         divergence = check_number(self.divergence, "divergence", low=1)
-        inputs, outputs, lags, records = read_training(u, y, self.y_lags, self.u_lags)
-        X, targets = lags.training_set(records)
-        regressor = fit_arx(X, targets)
-        self._linear = arx_step(regressor)
-        step: Step = self._linear
+        layout = Layout.of(u, y, self.y_lags, self.u_lags)
+        recording, lags = layout.read(u, y), layout.lags
+        warn(recording.notes)
+        working_range = WorkingRange.of(recording.records, layout, divergence)
+        X, targets = lags.training_set(recording.records)
+        regressor = fit_arx(X, targets, lags, working_range)
+        linear = system = System(lags, Affine(regressor.coef_, regressor.intercept_), working_range)
         if self.regressor is not None:
             regressor = _fit_regressor(self.regressor, X, targets)
-            step = as_step(regressor, X)
-        self._inputs, self._outputs = inputs, outputs
-        self._system = System(lags, step, WorkingRange.of(records, divergence))
+            system = _read_system(regressor, X, linear)
+        self._layout, self._linear, self._system = layout, linear, system
         self.regressor_, self.max_lag_ = regressor, lags.longest
-        self.regressor_names_ = lags.names(inputs.labels("u"), outputs.labels("y"))
+        self.regressor_names_ = lags.names(layout.inputs.labels("u"), layout.outputs.labels("y"))
         return self
 
     def predict(self, u: Signals, y: Signals, steps: int = 1) -> Signals:
@@ -104,10 +195,9 @@ class NARX(BaseEstimator):
         The result is as long as ``y`` and starts with its first `max_lag_` samples. A prediction
         that diverges is infinite, and raises a `DivergenceWarning`.
         """
-        records = self._read(u, y)
-        steps = check_count(steps, "steps")
-        predictions = [self._system.steps_ahead(*record, steps) for record in records]
-        return self._outputs.restore(_warned(self._system.headed(records, predictions)), y)
+        recording, steps = self._read(u, y), check_count(steps, "steps")
+        runs = [self._system.steps_ahead(*record, steps) for record in recording.records]
+        return self._layout.outputs.restore(_warned(self._whole(recording, runs)), y)
 
     def simulate(self, u: Signals, y_init: Signals, *, n_samples: int | None = None) -> Signals:
         """Run the model on its own predictions.
@@ -131,12 +221,13 @@ class NARX(BaseEstimator):
         if (u is None) == (n_samples is None):
             raise ValueError("Give either u or, for a model without an input, n_samples.")
         length = 0 if n_samples is None else check_count(n_samples, "n_samples")
-        require_memory(
-            32 * length * len(starts) * self._system.lags.width, "The run", "lower n_samples"
-        )
-        inputs = read_inputs(u, self._inputs, [length] * len(starts))
+        n_values = length * len(starts) * self._layout.lags.width
+        require_memory(_BYTES_PER_REGRESSOR * n_values, "The run", "lower n_samples")
+        inputs, has_gaps = self._layout.read_inputs(u, [length] * len(starts))
+        if has_gaps:
+            raise _gap_in_run("u")
         runs = _simulate_records(self._system, inputs, starts)
-        return self._outputs.restore(_warned(runs), y_init if u is None else u)
+        return self._layout.outputs.restore(_warned(runs), y_init if u is None else u)
 
     def audit(
         self,
@@ -147,7 +238,7 @@ class NARX(BaseEstimator):
         free_run: bool = True,
         n_starts: int = 5,
         max_iter: int = 20,
-        seed: int = 0,
+        seed: int | np.random.Generator = 0,
     ) -> NARXAudit:
         """Measure the error when the input signal is disturbed within ``threat``.
 
@@ -163,58 +254,114 @@ class NARX(BaseEstimator):
             False audits one-step prediction, in which the past outputs are measured.
         n_starts, max_iter : int, default=5 and 20
             The starting points of the gradient search, and the most simulations from each.
-        seed : int, default=0
+        seed : int or Generator, default=0
         """
-        records = self._read(u, y)
-        threat = fit_threat(threat, self._inputs, self._system.lags)
-        effort = Effort.checked(n_starts, max_iter, seed)
-        clean = self._system.predict_records(records, feedback=free_run)
-        found = assess(self._system, records, clean, threat, effort, feedback=free_run)
-        linear = replace(self._system, step=self._linear).predict_records(
-            records, feedback=free_run
+        recording, layout, loss = self._read(u, y), self._layout, SQUARED_ERROR
+        records, threat = recording.records, fit_threat(threat, layout)
+        effort, free_run = (
+            Effort.checked(n_starts, max_iter, seed),
+            check_flag(free_run, "free_run"),
         )
-        cases, outputs, headed = found.cases, self._outputs, self._system.headed
+        clean = self._system.predict_records(records, feedback=free_run)
+        found = assess(self._system, records, clean, threat, effort, loss, feedback=free_run)
+        linear = self._linear.predict_records(records, feedback=free_run)
+
+        def signal(runs: Sequence[Array]) -> Signals:
+            return layout.outputs.restore(self._whole(recording, runs), y)
+
+        disturbed = [np.tile(given.u, (layout.outputs.count, 1, 1)) for given in recording.given]
+        for (record, start, stop), case in zip(recording.stretches, found.cases, strict=True):
+            disturbed[record][:, start:stop] = case.u
         envelopes = [
             np.pad(case.envelope, ((self.max_lag_, 0), (0, 0)))
-            for case in cases
+            for case in found.cases
             if case.envelope is not None
         ]
         return NARXAudit(
             risk=found.risk,
             adversarial_risk=found.adversarial_risk,
             adversarial_risk_upper=found.adversarial_risk_upper,
-            linear_risk=mean_squared_error(records, linear),
-            y=outputs.restore([record.y.copy() for record in records], y),
-            y_pred=outputs.restore(headed(records, clean), y),
-            y_adv=outputs.restore(headed(records, [case.outputs for case in cases]), y),
-            y_linear=outputs.restore(headed(records, linear), y),
-            u_adv=self._inputs.restore([c.u if len(c.u) > 1 else c.u[0] for c in cases], y),
-            envelope=outputs.restore(envelopes, y) if envelopes else None,
-            output_names=outputs.labels("y"),
+            linear_risk=pooled_risk(loss, records, linear),
+            y=layout.outputs.restore([record.y.copy() for record in recording.given], y),
+            y_pred=signal(clean),
+            y_adv=signal([case.outputs for case in found.cases]),
+            y_linear=signal(linear),
+            u_adv=layout.inputs.restore([u if len(u) > 1 else u[0] for u in disturbed], y),
+            envelope=layout.outputs.restore(recording.assemble(envelopes, fill=0.0), y)
+            if envelopes
+            else None,
+            output_names=layout.outputs.labels("y"),
+            loss=loss,
         )
 
     def score(self, u: Signals, y: Signals) -> float:
         """Return the R² of the free run, averaged over the outputs; ``-inf`` if it diverges."""
-        records = self._read(u, y)
+        records = self._read(u, y).records
         simulated = np.concatenate(self._system.predict_records(records, feedback=True))
         measured = np.concatenate([record.y[self.max_lag_ :] for record in records])
         return float(r2_score(measured, simulated)) if np.isfinite(simulated).all() else -math.inf
 
-    def _read(self, u: Signals, y: Signals) -> list[Record]:
+    def _read(self, u: Signals, y: Signals) -> Recording:
         check_is_fitted(self)
-        return read_records(u, y, self._inputs, self._outputs, self.max_lag_)
+        recording = self._layout.read(u, y)
+        warn(recording.notes, stacklevel=4)
+        return recording
+
+    def _whole(self, recording: Recording, runs: Sequence[Array]) -> list[Array]:
+        """Return the predictions of each stretch in the form of the user's records."""
+        return recording.assemble(self._system.prepend_starts(recording.records, runs))
 
     def _read_starts(self, y_init: Signals) -> list[Array]:
         """Return each record's initial outputs, which may be a single sample without its axis."""
-        count, starts = self._outputs.count, []
+        count, starts = self._layout.outputs.count, []
         for start in y_init if is_record_list(y_init) else [y_init]:
             if start is None or np.size(start) == 0:
                 starts.append(np.empty((0, count)))
                 continue
             if np.ndim(start) == 0 or (count > 1 and np.ndim(start) == 1):
                 start = start.to_frame().T if hasattr(start, "to_frame") else np.atleast_2d(start)
-            starts += self._outputs.read(start, "y_init")
+            read, has_gaps = self._layout.outputs.read(start, "y_init")
+            if has_gaps:
+                raise _gap_in_run("y_init")
+            starts += read
         return starts
+
+
+def fit_arx(
+    X: Array, targets: Array, lags: Lags, working_range: WorkingRange, *, fit_intercept: bool = True
+) -> MinNormRegressor:
+    """Fit the linear ARX model by least squares, whatever the signals' units.
+
+    Where several fits are equally good, as for one input in two units, the least norm is taken
+    in units of each signal's range. A constant input gets no weight beside an intercept.
+    """
+    spread = lags.for_columns(working_range.input_spread, working_range.spread)
+    # Powers of two change no digit, so the solver still sees what is only rounding.
+    scales = np.where(np.isinf(spread), np.inf if fit_intercept else 1.0, power_of_two(spread))
+    model = MinNormRegressor(fit_intercept=fit_intercept)
+    model.fit(X / scales, targets[:, 0] if targets.shape[1] == 1 else targets)
+    model.coef_ = model.coef_ / scales
+    return model
+
+
+def warn(notes: Iterable[str], stacklevel: int = 3) -> None:
+    """Tell the user of a public function which samples were left out."""
+    for note in notes:
+        warnings.warn(note, stacklevel=stacklevel)
+
+
+def _read_system(regressor: Estimator, X: Array, linear: System) -> System:
+    """Return the system of a regressor that was fitted to ``X``, in its fastest exact form."""
+    model = read_model(regressor, X[:: math.ceil(len(X) / _CHECKED_ROWS)].copy())
+    form: Form = model.form
+    if isinstance(form, Affine):
+        # Without an origin, a long record is spared a pass.
+        return replace(linear, form=Affine(form.coef, form.intercept))
+    if form.is_smooth:
+        return replace(linear, form=form)
+    spread = column_spread(X)
+    units = np.where(spread > 0, spread, 1.0)
+    return replace(linear, form=BlackBox(model.unchecked), column_units=units)
 
 
 def _fit_regressor(regressor: Estimator, X: Array, targets: Array) -> Estimator:
@@ -240,6 +387,13 @@ def _simulate_records(system: System, inputs: list[Array], starts: list[Array]) 
         runs.append(Record(u[len(start) - given :], start[len(start) - given :]))
     simulated = system.predict_records(runs, feedback=True)
     return [np.concatenate(parts) for parts in zip(starts, simulated, strict=True)]
+
+
+def _gap_in_run(name: str) -> ValueError:
+    return ValueError(
+        f"{name} has missing values, and a simulation cannot cross a gap; fill them, or use "
+        "predict(u, y, steps=len(y)), which starts again from the measured outputs after each gap."
+    )
 
 
 def _warned(runs: list[Array]) -> list[Array]:

@@ -1,17 +1,124 @@
-"""A fitted one-step model, run through time."""
+"""A fitted one-step model, run through time: free runs, their divergence and their derivatives."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy.linalg.lapack import dtbtrs
 
+from overparam._options import by_interface
+from overparam._rounding import is_constant
 from overparam._typing import Array
-from overparam.dynamics._lags import Lags
-from overparam.dynamics._linear_response import LinearResponse
-from overparam.dynamics._range import WorkingRange
-from overparam.dynamics._records import Record
-from overparam.dynamics._steps import Step
+from overparam.dynamics._signals import Lags, Layout, Record
+from overparam.models import Affine, Form
+
+DIVERGENCE_FACTOR = 1e3
+"""A run that is this many half-ranges from the middle of the outputs is no model of them."""
+_SMOOTH_STEP = 1e-5
+"""Near the cube root of the precision, where a central difference is most accurate."""
+_COARSE_STEP = 0.1
+"""Trees and neighbours are flat between their jumps, and show a trend only from afar."""
+_FEWEST_SPACINGS = 2**10
+"""A step spans this many floats, so that it survives being added to a large level."""
+
+
+class DivergenceWarning(UserWarning):
+    """A simulation left the range of the data by far, and is infinite from there on."""
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingRange:
+    """The middle and half-width of each signal in the training data."""
+
+    centre: Array
+    spread: Array
+    input_centre: Array
+    input_spread: Array
+    """Infinite for a constant input, beside which no change is large or small."""
+    factor: float
+
+    @classmethod
+    def of(
+        cls, records: Sequence[Record], layout: Layout, factor: float = DIVERGENCE_FACTOR
+    ) -> Self:
+        """Measure the training records, and refuse an output that does not vary in them."""
+        u, y = (np.concatenate(signal) for signal in zip(*records, strict=True))
+        centre, spread = _centre_and_spread(y)
+        if np.isinf(spread).any():
+            name = layout.outputs.labels("y")[spread.argmax()]
+            raise ValueError(
+                f"The output {name!r} is constant in the training data, so there is nothing to "
+                f"model; {by_interface('leave it out', 'choose another --output')}, or train on "
+                "samples in which it varies."
+            )
+        return cls(centre, spread, *_centre_and_spread(u), factor)
+
+    def reach(self, u: Array, start: Array) -> Array:
+        """Return how far each run's outputs may stray from the centre, (runs, n_outputs).
+
+        A stable model follows a larger input or initial state, so those widen the range.
+        """
+        drive = np.abs(u - self.input_centre) / self.input_spread
+        offset = np.abs(start - self.centre) / self.spread
+        widening = np.maximum(*(x.max(axis=(1, 2), initial=1.0) for x in (drive, offset)))
+        reach: Array = self.factor * widening[:, None] * self.spread
+        return reach
+
+    def mark_divergence(self, outputs: Array, reach: Array) -> Array:
+        """Make each run infinite from its first sample beyond ``reach``."""
+        inside = (np.abs(outputs - self.centre) <= reach[:, None]).all(axis=2)
+        outputs[~np.logical_and.accumulate(inside, axis=1)] = np.inf
+        return outputs
+
+
+class LinearResponse:
+    """The derivative of the predicted outputs with respect to the input signal.
+
+    ``jacobians`` has shape (steps, n_outputs, lags.width) and holds the regressor's derivative at
+    each predicted sample. Without ``feedback``, past outputs are measured and so do not move.
+
+    Linearised along a trajectory, a free run is a banded triangular system, so LAPACK carries a
+    change forwards, or a gradient backwards, with no Python loop over the samples.
+    """
+
+    def __init__(self, lags: Lags, jacobians: Array, *, feedback: bool = True) -> None:
+        steps, n_outputs, split = len(jacobians), lags.n_outputs, lags.feedback_width
+        self._lags = lags
+        self._input_gains = jacobians[:, :, split:].reshape(
+            steps, n_outputs, len(lags.u), lags.n_inputs
+        )
+        self._band = _lower_band(lags, jacobians[:, :, :split]) if feedback and split else None
+
+    def forward(self, change: Array) -> Array:
+        """Map changes of the input (runs, samples, n_inputs) to (runs, steps, n_outputs)."""
+        forcing = np.zeros((len(change), *self._input_gains.shape[:2]))
+        for index, lag in enumerate(self._lags.u):
+            seen = change[:, self._lags.longest - lag : change.shape[1] - lag]
+            forcing += np.einsum("toi,rti->rto", self._input_gains[:, :, index], seen)
+        return self.feed_back(forcing)
+
+    def backward(self, weights: Array) -> Array:
+        """Return the gradient of ``sum(weights * outputs)``; the transpose of `forward`."""
+        adjoint = self.feed_back(weights, transpose=True)
+        start = self._lags.longest
+        stop = start + weights.shape[1]
+        gradient = np.zeros((len(weights), stop, self._lags.n_inputs))
+        for index, lag in enumerate(self._lags.u):
+            gains = self._input_gains[:, :, index]
+            gradient[:, start - lag : stop - lag] += np.einsum("toi,rto->rti", gains, adjoint)
+        return gradient
+
+    def feed_back(self, forcing: Array, *, transpose: bool = False) -> Array:
+        """Return the outputs (runs, steps, n_outputs) that ``forcing`` drives from rest."""
+        if self._band is None:
+            return forcing
+        columns = forcing.reshape(len(forcing), -1).T
+        solved: Array = dtbtrs(
+            self._band, columns, uplo="L", trans="T" if transpose else "N", diag="U"
+        )[0]
+        return solved.T.reshape(forcing.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +129,16 @@ class System:
     """
 
     lags: Lags
-    step: Step
+    form: Form
+    """Maps rows of regressors to the next outputs."""
     working_range: WorkingRange
+    column_units: Array | float = 1.0
+    """Each regressor's spread, which sizes the finite differences of a form without gradients."""
+
+    @property
+    def coef(self) -> Array | None:
+        """The slopes (n_outputs, width) of a model whose structure proves it affine, else None."""
+        return self.form.coef if isinstance(self.form, Affine) else None
 
     def predict(self, u: Array, y: Array, *, feedback: bool) -> Array:
         """Return the free run from the start of ``y``, or else the one-step predictions."""
@@ -42,7 +157,9 @@ class System:
             runs.update(zip(indices, self.predict(u, y, feedback=feedback), strict=True))
         return [runs[index] for index in range(len(records))]
 
-    def headed(self, records: Sequence[Record], predictions: Sequence[Array]) -> list[Array]:
+    def prepend_starts(
+        self, records: Sequence[Record], predictions: Sequence[Array]
+    ) -> list[Array]:
         """Put each record's given outputs in front of its predictions."""
         return [
             np.concatenate([record.y[: self.lags.longest], predicted])
@@ -51,12 +168,15 @@ class System:
 
     def free_runs(self, records: Sequence[Record]) -> list[Array]:
         """Return each record's simulation, from its first sample on."""
-        return self.headed(records, self.predict_records(records, feedback=True))
+        return self.prepend_starts(records, self.predict_records(records, feedback=True))
 
     def one_step(self, u: Array, y: Array) -> Array:
         """Predict each sample from the measured outputs before it."""
         rows = self.lags.regressors(u, y)
-        return self.step.predict(rows.reshape(-1, self.lags.width)).reshape(*rows.shape[:2], -1)
+        outputs = self.form.predict(rows.reshape(-1, self.lags.width)).reshape(*rows.shape[:2], -1)
+        if isinstance(self.form, Affine):
+            return outputs
+        return np.where(np.isfinite(outputs), outputs.astype(np.float64), np.inf)
 
     def free_run(self, u: Array, start: Array) -> Array:
         """Predict each sample from earlier predictions, after the outputs in ``start``."""
@@ -66,10 +186,10 @@ class System:
         y = np.zeros((*u.shape[:2], self.lags.n_outputs))
         y[:, :given] = start
         reach = self.working_range.reach(u, y[:, :given])
-        if self.step.coef is None:
+        if (coef := self.coef) is None:
             self._recur(u, y, reach)
         else:
-            slopes = np.broadcast_to(self.step.coef, (y.shape[1] - given, *self.step.coef.shape))
+            slopes = np.broadcast_to(coef, (y.shape[1] - given, *coef.shape))
             y[:, given:] = LinearResponse(self.lags, slopes).feed_back(self.one_step(u, y))
         return self.working_range.mark_divergence(y[:, given:], reach)
 
@@ -88,7 +208,7 @@ class System:
                 columns = slice(index * lags.n_outputs, (index + 1) * lags.n_outputs)
                 rows[:, columns] = horizons[-lag][given - lag : -lag]
             with np.errstate(over="ignore", invalid="ignore"):
-                predicted = self.step.predict(rows)
+                predicted = self.form.predict(rows).astype(np.float64, copy=False)
             lost = np.r_[False, lost[:-1]] | ~(np.abs(predicted - centre) <= reach).all(axis=1)
             predicted[lost] = centre
             horizons.append(np.concatenate([y[:given], predicted]))
@@ -97,7 +217,25 @@ class System:
 
     def response(self, rows: Array, *, feedback: bool) -> LinearResponse:
         """Linearise the system along the trajectory that has these rows of regressors."""
-        return LinearResponse(self.lags, self.step.jacobians(rows), feedback=feedback)
+        if self.form.is_smooth:
+            jacobians = self.form.jacobians(rows)
+        else:
+            jacobians = self._differences(rows, _SMOOTH_STEP)
+            if np.count_nonzero(jacobians.any(axis=(1, 2))) < len(rows) / 2:
+                jacobians = self._differences(rows, _COARSE_STEP)
+        return LinearResponse(self.lags, jacobians, feedback=feedback)
+
+    def _differences(self, rows: Array, share: float) -> Array:
+        """Return central differences over a share of each column's unit; 0 where they fail."""
+        shortest = _FEWEST_SPACINGS * np.spacing(np.abs(rows).max(axis=0))
+        slopes = []
+        for column, step in enumerate(np.diag(np.maximum(share * self.column_units, shortest))):
+            above, below = rows + step, rows - step
+            widths = above[:, [column]] - below[:, [column]]
+            high, low = np.split(self.form.predict(np.concatenate([above, below])), 2)
+            with np.errstate(invalid="ignore"):
+                slopes.append((high - low) / widths)
+        return np.nan_to_num(np.stack(slopes, axis=-1), posinf=0.0, neginf=0.0)
 
     def _recur(self, u: Array, y: Array, reach: Array) -> None:
         """Fill in ``y`` sample by sample."""
@@ -110,10 +248,27 @@ class System:
         with np.errstate(over="ignore", invalid="ignore"):
             for now, row in enumerate(rows, lags.longest):
                 row[:, : lags.feedback_width] = state[:, now + fed_back].reshape(len(y), -1)
-                y[:, now] = state[:, now] = outputs = self.step.predict(row)
+                y[:, now] = state[:, now] = outputs = self.form.predict(row)
                 inside = np.abs(outputs - centre) <= reach
                 if not inside.all():
                     running &= inside.all(axis=1)
                     if not running.any():
                         return
                     state[~running, now] = centre
+
+
+def _centre_and_spread(signal: Array) -> tuple[Array, Array]:
+    low, high = signal.min(axis=0), signal.max(axis=0)
+    return (low + high) / 2, np.where(is_constant(signal), np.inf, (high - low) / 2)
+
+
+def _lower_band(lags: Lags, jacobians: Array) -> Array:
+    """Return ``I - d(output)/d(earlier outputs)`` in LAPACK's storage for lower bands."""
+    steps, n = len(jacobians), lags.n_outputs
+    gains = jacobians.reshape(steps, n, len(lags.y), n)
+    band = np.zeros((steps, n, (max(lags.y) + 1) * n))
+    for index, lag in enumerate(lags.y):
+        for cause in range(n):
+            first = lag * n - cause
+            band[: max(steps - lag, 0), cause, first : first + n] = -gains[lag:, :, index, cause]
+    return band.reshape(steps * n, -1).T

@@ -1,12 +1,13 @@
 """Errors of dynamical models against size, and simulations against time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from overparam._typing import Array, DataFrame
+from overparam.losses import Loss
 from overparam.plots._curve import CurveFigure
 from overparam.plots._style import (
     BLACK,
@@ -31,9 +32,9 @@ def plot_narx_curve(
     baseline: DataFrame,
     threshold: int,
     threat_names: Mapping[str, str],
-    axes: Sequence["Axes"] | None = None,
-    *,
-    squared: bool = False,
+    axes: Sequence["Axes"] | None,
+    squared: bool,
+    loss: Loss,
 ) -> list["Axes"]:
     """Draw a panel of one-step errors and, if they were measured, one of free-run errors.
 
@@ -57,8 +58,9 @@ def plot_narx_curve(
             threshold=threshold,
             threat_names=threat_names,
             squared=squared,
+            loss=loss,
         ).draw(ax, None, None)
-        _add_baseline(ax, baseline, prefix, 1.0 if squared else 0.5)
+        _add_baseline(ax, baseline, prefix, np.asarray if squared else loss.reported)
         if prefix:
             _mark_divergence(ax, summary)
         ax.set_title(_PANELS[prefix], fontsize="medium", pad=10)
@@ -106,8 +108,9 @@ def plot_simulation(
         band = np.arange(len(simulated)), simulated - envelope, simulated + envelope
         ax.fill_between(*band, color=BLUE, alpha=0.2, linewidth=0, label="Exact envelope")
     # A run that flies off must not flatten the measurement into a line.
-    (low, high), room = ax.get_ylim(), np.ptp(measured) or np.inf
-    ax.set_ylim(max(low, measured.min() - room), min(high, measured.max() + room))
+    (low, high), (lowest, highest) = ax.get_ylim(), (np.nanmin(measured), np.nanmax(measured))
+    room = (highest - lowest) or np.inf
+    ax.set_ylim(max(low, lowest - room), min(high, highest + room))
     ax.set(xlabel="Sample", ylabel=literal(name), xlim=(0, len(measured) - 1))
     ax.legend(frameon=False, fontsize="small", **place)
     return ax
@@ -115,17 +118,20 @@ def plot_simulation(
 
 def _panel_rows(summary: DataFrame, prefix: str) -> DataFrame:
     """Return one panel's figures under the names of a sweep; one not measured is left blank."""
-    rows = summary[["threat", "n_features", "repeats"]].assign(adversarial_risk_upper=np.inf)
+    rows = summary[["threat", "n_features", "repeats", "baseline_risk"]]
+    rows = rows.assign(adversarial_risk_upper=np.inf)
     for figure in ("train_risk", "risk", "adversarial_risk"):
         for column in (figure, f"{figure}_q25", f"{figure}_q75"):
             rows[column] = summary.get(prefix + column, np.nan)
     return rows
 
 
-def _add_baseline(ax: "Axes", baseline: DataFrame, prefix: str, power: float) -> None:
+def _add_baseline(
+    ax: "Axes", baseline: DataFrame, prefix: str, shown_as: Callable[[Array], Array]
+) -> None:
     levels = [baseline[f"{prefix}risk"].iloc[0], *baseline.get(f"{prefix}adversarial_risk", ())]
     for level, color in zip(
-        np.power(levels, power), [BLUE, *_threat_colors(baseline)], strict=False
+        shown_as(np.array(levels)), [BLUE, *_threat_colors(baseline)], strict=False
     ):
         if 0 < level < np.inf:
             low, high = ax.get_ylim()

@@ -1,0 +1,406 @@
+"""The worst disturbance of an input signal: searched for, and bounded if the model is affine.
+
+Each round of the search linearises the simulation, maximises the linearised error, which takes
+only banded solves, and simulates once to see what the proposal really does. Both the search and
+the bounds are solvers for the sum of squared errors.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from overparam._typing import Array
+from overparam._validation import check_count
+from overparam.dynamics._signals import Layout, Record
+from overparam.dynamics._system import LinearResponse, System
+from overparam.losses import Loss
+from overparam.threat import Threat, check_threat, keep_largest, lp_norm
+
+_LINEAR_ITERATIONS = 100
+"""The most steps on a linearised error, where each costs two banded solves and no simulation."""
+_FEWEST_LINEAR_STARTS, _MOST_LINEAR_STARTS = 6, 128
+_LINEAR_START_ENTRIES = 2**14
+"""The starts for an affine model hold about this many values, so a short record gets many."""
+_EXACT_GAIN = 1e-12
+"""A step on an affine model that raises the error by a smaller share has only met rounding."""
+_PROPOSAL_GAIN = 1e-3
+"""The same for a linearisation, which is itself only approximate."""
+_SEARCH_GAIN = 1e-4
+"""A simulation that raises the error by a smaller share ends the ascent from its start."""
+_SHORTEST_STEP = 1 / 64
+"""As a share of the way to the linearised worst case. It allows four failures in a row."""
+_ENVELOPE_BLOCK = 64
+"""Samples at a time: enough to spread Python's overhead, while the work in a block is quadratic."""
+_MOST_DENSE_ENTRIES = 1200
+"""Up to this many disturbed values, an eigendecomposition takes a fraction of a second."""
+_LOG_GAP_RANGE = (-30, 60)
+"""Where the trust region's multiplier is sought. Any gives a bound, so the range is just wide."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard the search tries."""
+
+    n_starts: int
+    max_iter: int
+    seed: int
+
+    @classmethod
+    def checked(cls, n_starts: int, max_iter: int, seed: int | np.random.Generator) -> Self:
+        """Return the effort for a user's arguments."""
+        if isinstance(seed, np.random.Generator):
+            seed = int(seed.integers(2**63))
+        counts = check_count(n_starts, "n_starts"), check_count(max_iter, "max_iter")
+        return cls(*counts, check_count(seed, "seed", low=0))
+
+
+@dataclass(frozen=True, eq=False)
+class SignalThreat:
+    """The disturbances ``scale * (basis @ z[k])``, where the norm runs over all of ``z``.
+
+    A batch of ``z`` has shape (runs, samples * n_directions).
+    """
+
+    channels: Threat
+    """Fitted to the input channels by `Threat.for_features`."""
+    n_inputs: int
+
+    @cached_property
+    def ball(self) -> Threat:
+        """The allowed values of ``z``."""
+        return self.channels.ball
+
+    @property
+    def n_directions(self) -> int:
+        """The entries of ``z`` for each sample."""
+        return self.n_inputs if self.channels.basis is None else self.channels.basis.shape[1]
+
+    def disturbance(self, z: Array) -> Array:
+        """Return the input changes (runs, samples, n_inputs) that ``z`` stands for."""
+        return self.channels.push_forward(z.reshape(len(z), -1, self.n_directions))
+
+    def pull_back(self, gradient: Array) -> Array:
+        """Turn gradients with respect to the input into gradients with respect to ``z``."""
+        return self.channels.pull_back(gradient).reshape(len(gradient), -1)
+
+
+class Trial(NamedTuple):
+    """A disturbance and what it does."""
+
+    z: Array
+    outputs: Array
+    """Shape (steps, n_outputs)."""
+    error: float
+    """The attacked output's sum of squared errors; infinite if the run diverged."""
+
+
+@dataclass(frozen=True, eq=False)
+class AttackProblem:
+    """One output of one record, under one threat."""
+
+    system: System
+    record: Record
+    threat: SignalThreat
+    output: int
+    feedback: bool
+    """True for a free run, False for one-step prediction."""
+
+    @property
+    def size(self) -> int:
+        """The number of entries of ``z``."""
+        return len(self.record.u) * self.threat.n_directions
+
+    def residual(self, outputs: Array) -> Array:
+        """Return the attacked output's error at each predicted sample."""
+        return outputs[..., self.output] - self.record.y[self.system.lags.longest :, self.output]
+
+    def trial(self, z: Array, outputs: Array) -> Trial:
+        """Score the predictions that a disturbance led to."""
+        residual = self.residual(outputs)
+        return Trial(z, outputs, float(residual @ residual))
+
+    def run(self, z: Array) -> list[Trial]:
+        """Simulate a batch of disturbances."""
+        u = self.record.u + self.threat.disturbance(z)
+        runs = self.system.predict(u, self.record.y, feedback=self.feedback)
+        return [self.trial(*pair) for pair in zip(z, runs, strict=True)]
+
+    def linearise(self, trial: Trial) -> "Linearised":
+        """Return the linear approximation around a trial."""
+        lags, y = self.system.lags, self.record.y
+        if self.feedback:
+            y = np.concatenate([y[: lags.longest], trial.outputs])
+        rows = lags.regressors(self.record.u + self.threat.disturbance(trial.z[None])[0], y)
+        return Linearised(self, self.system.response(rows, feedback=self.feedback), trial)
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """The residual as an affine function of ``z``."""
+
+    problem: AttackProblem
+    response: LinearResponse
+    around: Trial
+
+    def change(self, z: Array) -> Array:
+        """Return how far each ``z`` moves the attacked output, (runs, steps)."""
+        moved = self.response.forward(self.problem.threat.disturbance(z))
+        return moved[..., self.problem.output]
+
+    def gradient(self, residuals: Array) -> Array:
+        """Return the transpose of `change`, applied to each row."""
+        weights = np.zeros((len(residuals), *self.around.outputs.shape))
+        weights[..., self.problem.output] = residuals
+        return self.problem.threat.pull_back(self.response.backward(weights))
+
+    def maximise(self, starts: Array, iterations: int, tolerance: float) -> Array:
+        """Return the best extreme point that conditional gradient steps reach from any start.
+
+        The squared residual is convex in ``z``, so every full step gains.
+        """
+        here = self.problem.residual(self.around.outputs)
+        z, errors = starts, np.zeros(len(starts))
+        # The derivatives of a chaotic run overflow; their signs are still of use.
+        with np.errstate(over="ignore", invalid="ignore"):
+            residuals = here + self.change(z - self.around.z)
+            for _ in range(iterations):
+                z = self.problem.threat.ball.attack(np.nan_to_num(self.gradient(residuals)))
+                residuals = here + self.change(z - self.around.z)
+                before, errors = errors, np.einsum("rt,rt->r", residuals, residuals)
+                if not (errors > before * (1 + tolerance)).any():
+                    break
+        best: Array = z[errors.argmax()]
+        return best
+
+
+@dataclass(frozen=True, eq=False)
+class WorstCase:
+    """One record under attack. Each output meets its own disturbance."""
+
+    u: Array
+    """Shape (n_outputs, samples, n_inputs)."""
+    outputs: Array
+    """Shape (steps, n_outputs), as are `envelope` and the clean predictions."""
+    error_bound: float
+    """On the sum of squared errors; infinite if there is none."""
+    envelope: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """Risks over all records, and the attack on each."""
+
+    risk: float
+    adversarial_risk: float
+    adversarial_risk_upper: float
+    cases: list[WorstCase]
+
+
+def fit_threat(threat: Threat, layout: Layout) -> Threat:
+    """Check a user's threat against the input channels, and return it in their order."""
+    threat = check_threat(threat)
+    if not layout.lags.u:
+        raise ValueError(
+            "The model sees no input, so a threat has nothing to disturb; give it an input and "
+            "u_lags, or measure the clean error alone."
+        )
+    return threat.for_features(layout.inputs.count, layout.inputs.names)
+
+
+def pooled_risk(loss: Loss, records: Sequence[Record], predictions: Sequence[Array]) -> float:
+    """Return the risk over all predicted samples and outputs; infinite if any run diverged."""
+    measured = [record.y[-len(run) :] for record, run in zip(records, predictions, strict=True)]
+    return loss.risk(np.concatenate(predictions), np.concatenate(measured))
+
+
+def assess(
+    system: System,
+    records: Sequence[Record],
+    clean: Sequence[Array],
+    threat: Threat,
+    effort: Effort,
+    loss: Loss,
+    *,
+    feedback: bool,
+) -> Assessment:
+    """Attack records whose undisturbed predictions are ``clean``."""
+    signal_threat = SignalThreat(threat, system.lags.n_inputs)
+    cases = []
+    for record, outputs in zip(records, clean, strict=True):
+        problems = (
+            AttackProblem(system, record, signal_threat, output, feedback)
+            for output in range(system.lags.n_outputs)
+        )
+        attacks = [_attack(problem, outputs, effort) for problem in problems]
+        trials, bounds, envelopes = zip(*attacks, strict=True)
+        cases.append(
+            WorstCase(
+                u=record.u + signal_threat.disturbance(np.array([trial.z for trial in trials])),
+                outputs=np.column_stack([trial.outputs[:, j] for j, trial in enumerate(trials)]),
+                error_bound=sum(bounds),
+                envelope=None if system.coef is None else np.column_stack(envelopes),
+            )
+        )
+    attained = pooled_risk(loss, records, [case.outputs for case in cases])
+    bound = sum(case.error_bound for case in cases) / sum(outputs.size for outputs in clean)
+    return Assessment(pooled_risk(loss, records, clean), attained, max(attained, bound), cases)
+
+
+def _attack(problem: AttackProblem, outputs: Array, effort: Effort) -> tuple[Trial, float, Array]:
+    """Return the worst trial, a bound on its error, and the envelope (infinite if unknown)."""
+    clean = problem.trial(np.zeros(problem.size), outputs)
+    unknown = np.full(len(outputs), np.inf)
+    threat = problem.threat
+    if threat.ball.radius == 0 or not threat.channels.pull_back(np.eye(threat.n_inputs)).any():
+        return clean, clean.error, np.zeros(len(outputs))
+    if clean.error == math.inf:
+        return clean, math.inf, unknown
+    worst = _search(problem, clean, effort)
+    if problem.system.coef is None or worst.error == math.inf:
+        return worst, math.inf, unknown
+    responses = _ImpulseResponses(problem.linearise(clean))
+    residual, envelope = problem.residual(outputs), responses.envelope()
+    if threat.ball.p == 1 or threat.ball.max_features == 1:
+        # A convex error is largest at a corner, and here every corner is a single spike.
+        worst = problem.run(responses.worst_spike(residual)[None])[0]
+        return worst, worst.error, envelope
+    return worst, max(worst.error, responses.error_bound(residual, envelope)), envelope
+
+
+def _search(problem: AttackProblem, clean: Trial, effort: Effort) -> Trial:
+    """Return the worst trial found, which is never better than the clean one."""
+    rng, n_starts = np.random.default_rng(effort.seed), effort.n_starts
+    if problem.system.coef is not None:
+        count = min(_LINEAR_START_ENTRIES // problem.size, _MOST_LINEAR_STARTS)
+        starts = _starting_points(problem, max(n_starts, _FEWEST_LINEAR_STARTS, count), rng)
+        z = problem.linearise(clean).maximise(starts, _LINEAR_ITERATIONS, _EXACT_GAIN)
+        return max(clean, *problem.run(z[None]), key=lambda trial: trial.error)
+    starts = _starting_points(problem, max(n_starts, _FEWEST_LINEAR_STARTS), rng)
+    ascents = [_Ascent(clean, starts)]
+    if n_starts > 1:
+        ascents += [_Ascent(trial, trial.z[None]) for trial in problem.run(starts[1:n_starts])]
+    for _ in range(effort.max_iter):
+        active = [ascent for ascent in ascents if ascent.step >= _SHORTEST_STEP]
+        if not active or any(ascent.best.error == np.inf for ascent in ascents):
+            break
+        trials = problem.run(np.array([ascent.propose(problem) for ascent in active]))
+        for ascent, trial in zip(active, trials, strict=True):
+            ascent.consider(trial)
+    return max((ascent.best for ascent in ascents), key=lambda trial: trial.error)
+
+
+class _Ascent:
+    """Moves towards the linearised worst case, and by shorter gradient steps when that fails."""
+
+    def __init__(self, first: Trial, starts: Array) -> None:
+        self.best, self.step = first, 1.0
+        self._starts = starts
+        self._linearised: Linearised | None = None
+
+    def propose(self, problem: AttackProblem) -> Array:
+        self._linearised = self._linearised or problem.linearise(self.best)
+        iterations = _LINEAR_ITERATIONS if self.step == 1 else 1
+        corner = self._linearised.maximise(self._starts, iterations, _PROPOSAL_GAIN)
+        z = self.best.z + self.step * (corner - self.best.z)
+        return keep_largest(z, problem.threat.ball.max_features)
+
+    def consider(self, trial: Trial) -> None:
+        if trial.error > self.best.error:
+            settled = trial.error <= self.best.error * (1 + _SEARCH_GAIN)
+            self.step = 0.0 if settled else min(1.0, 2 * self.step)
+            self.best, self._linearised = trial, None
+        else:
+            self.step = 0.0 if np.array_equal(trial.z, self.best.z) else self.step / 3
+        self._starts = self.best.z[None]
+
+
+def _starting_points(problem: AttackProblem, count: int, rng: np.random.Generator) -> Array:
+    """Return no disturbance, the two constant ones, then random ones."""
+    directions = rng.standard_normal((count, problem.size))
+    directions[:3] = [[0.0], [1.0], [-1.0]]
+    return problem.threat.ball.attack(directions)
+
+
+class _ImpulseResponses:
+    """The matrix that takes ``z`` to one output of a linear model, kept as its distinct columns.
+
+    An impulse at the first predicted sample or later gives the same response, shifted. Earlier
+    impulses differ, because the given initial outputs do not react to them.
+    """
+
+    def __init__(self, linear: Linearised) -> None:
+        problem = linear.problem
+        self._linear, self._ball = linear, problem.threat.ball
+        early = problem.system.lags.longest * problem.threat.n_directions
+        columns = linear.change(np.eye(early + problem.threat.n_directions, problem.size)).T
+        self._early, self._shifted = columns[:, :early], columns[:, early:]
+
+    def envelope(self) -> Array:
+        """Return the furthest that any allowed disturbance moves each predicted sample."""
+        shifts, earlier = [], np.zeros(0)
+        # Sample k feels the first k + 1 rows of the shifted response. Whole blocks of those rows
+        # are reduced to what the dual norm needs of them, so the cost is linear in the length.
+        for first in range(0, len(self._early), _ENVELOPE_BLOCK):
+            block = self._shifted[first : first + _ENVELOPE_BLOCK]
+            felt = (np.tri(len(block))[:, :, None] * block).reshape(len(block), -1)
+            gains = [
+                self._early[first : first + _ENVELOPE_BLOCK],
+                np.tile(earlier, (len(block), 1)),
+                felt,
+            ]
+            shifts.append(self._ball.max_shift(np.hstack(gains)))
+            earlier = self._reduced(np.append(earlier, block))
+        return np.concatenate(shifts)
+
+    def error_bound(self, residual: Array, envelope: Array) -> float:
+        """Return an upper bound on the sum of squared errors under any allowed disturbance."""
+        by_sample = np.sum((np.abs(residual) + envelope) ** 2)
+        size = self._linear.problem.size
+        entries = min(size, self._ball.max_features or size)
+        longest = self._ball.radius * entries ** max(0.0, 0.5 - 1 / self._ball.p)
+        if size <= _MOST_DENSE_ENTRIES:
+            matrix = self._linear.change(np.eye(size))
+            return float(min(by_sample, _largest_over_ball(residual, longest * matrix)))
+        # The shifted columns are part of a circulant matrix, whose norm the FFT gives.
+        spectrum = np.fft.rfft(self._shifted, 2 * len(residual), axis=0)
+        gain = np.hypot(lp_norm(np.abs(spectrum), 2).max(), lp_norm(self._early.ravel(), 2))
+        return float(min(by_sample, (lp_norm(residual, 2) + gain * longest) ** 2))
+
+    def worst_spike(self, residual: Array) -> Array:
+        """Return the worst ``z`` among those with a single non-zero entry."""
+        energy = np.append(
+            np.sum(self._early**2, axis=0), np.cumsum(self._shifted**2, axis=0)[::-1]
+        )
+        slope = self._linear.gradient(residual[None])[0]
+        best = np.argmax(2 * np.abs(slope) + self._ball.radius * energy)
+        z = np.zeros(len(slope))
+        z[best] = np.copysign(self._ball.radius, slope[best])
+        return z
+
+    def _reduced(self, gains: Array) -> Array:
+        if self._ball.max_features is None:
+            return lp_norm(gains[None], self._ball.q)
+        return np.sort(np.abs(gains))[-self._ball.max_features :]
+
+
+def _largest_over_ball(residual: Array, matrix: Array) -> float:
+    """Return the maximum of ``||residual + z @ matrix||**2`` over ``||z||_2 <= 1``.
+
+    This is the dual of a trust-region problem: every multiplier above the top eigenvalue gives an
+    upper bound, and the best one is exact.
+    """
+    values, vectors = np.linalg.eigh(matrix.T @ matrix)
+    shares, top = (residual @ vectors) ** 2, values[-1]
+    if top <= 0:
+        return float(shares.sum())
+
+    def dual(log_gap: float) -> float:
+        gap = top * math.exp(log_gap)
+        return float((top + gap) * (1 + np.sum(shares / (top - values + gap))))
+
+    return float(minimize_scalar(dual, bounds=_LOG_GAP_RANGE, method="bounded").fun)
