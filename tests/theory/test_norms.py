@@ -5,7 +5,7 @@ import pytest
 
 import overparam as op
 from overparam.theory import _norms
-from overparam.theory._independent import independent_moments
+from overparam.theory._norms import independent_moments
 
 J = np.arange(1.0, 201)
 ENTRIES = {

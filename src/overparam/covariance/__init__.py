@@ -1,12 +1,15 @@
 """Covariance matrices as operators that keep their structure."""
 
-from overparam.covariance._base import Covariance, pad
-from overparam.covariance._dense import as_covariance
-from overparam.covariance._diagonal import Diagonal
-from overparam.covariance._exchangeable import Exchangeable
-from overparam.covariance._nested import NestedRoot
-from overparam.covariance._rotated import RandomRotation, Rotated
-from overparam.covariance._spiked import Spiked
+from overparam.covariance._matrices import NestedRoot, as_covariance
+from overparam.covariance._operators import (
+    Covariance,
+    Diagonal,
+    Exchangeable,
+    RandomRotation,
+    Rotated,
+    Spiked,
+    pad,
+)
 
 __all__ = [
     "Covariance",

@@ -1,9 +1,8 @@
 """Risk and adversarial risk of minimum-norm and ridge fits, predicted without simulation."""
 
 from overparam.theory._benign import BenignOverfitting, benign_overfitting, effective_ranks
-from overparam.theory._forecast import Forecast
+from overparam.theory._forecast import Forecast, curve_table, predict
 from overparam.theory._optimise import Optimum, best_alpha, best_n_features
-from overparam.theory._predict import curve_table, predict
 
 __all__ = [
     "BenignOverfitting",

@@ -11,11 +11,16 @@ from overparam._validation import check_number
 from overparam.covariance import as_covariance
 from overparam.plots import plot_spectrum
 from overparam.sources import Population, Source
-from overparam.theory._arguments import check_size, check_source
-from overparam.theory._law import Asymptotics
+from overparam.theory._forecast import check_n_features, check_size, check_source
+from overparam.theory._limit import Asymptotics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_SUM_ROUNDING = 1e-12
+"""Equal eigenvalues can meet the bound of ``k_star`` exactly, up to the rounding of their sum."""
+_UNDERFLOW = 1e-150
+"""The squares of eigenvalues below this share of the largest underflow, so they count as zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +90,7 @@ def benign_overfitting(
     n, c = check_size(n_samples, "n_samples"), check_number(c, "c")
     eigenvalues, population = _spectrum_and_population(source, n_features)
     r, R = _ranks(eigenvalues)
-    # Equal eigenvalues can meet the bound exactly, up to the rounding of their sum.
-    reached = r >= c * n * (1 - 1e-12)
+    reached = r >= c * n * (1 - _SUM_ROUNDING)
     k_star = int(reached.argmax()) if reached.any() else None
     limit = Asymptotics(population).limit(n, 0.0)
     return BenignOverfitting(
@@ -110,7 +114,7 @@ def _spectrum_and_population(
 ) -> tuple[Array, Population]:
     if isinstance(source, Source):
         gaussian = check_source(source)
-        size = check_size(gaussian.max_features if n_features is None else n_features, "n_features")
+        size = check_n_features(n_features, gaussian)
         return gaussian.spectrum(size), gaussian.population(size)
     covariance = as_covariance(source, "spectrum")
     if n_features not in (None, covariance.n_features):
@@ -126,7 +130,6 @@ def _ranks(eigenvalues: Array) -> tuple[Array, Array]:
     if eigenvalues[0] == 0:
         raise ValueError("The spectrum is all zero; give at least one positive eigenvalue.")
     relative = eigenvalues / eigenvalues[0]
-    # The squares of smaller eigenvalues underflow, so they count as zero.
-    rising = relative[relative > 1e-150][::-1]
+    rising = relative[relative > _UNDERFLOW][::-1]
     tails = np.cumsum(rising)
     return (tails / rising)[::-1], (tails**2 / np.cumsum(rising**2))[::-1]

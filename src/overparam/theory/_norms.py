@@ -1,21 +1,68 @@
-"""Expected norms of Gaussian coefficients."""
+"""Expected norms of Gaussian coefficients: by formula if they are independent, else by draws."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import hyp1f1, ndtr, poch
 
-from overparam._typing import Array
-from overparam.covariance import Diagonal, Exchangeable
+from overparam._arrays import EPS
+from overparam._typing import Array, Indices
+from overparam.covariance import Covariance, Diagonal, Exchangeable
 from overparam.sources import expand, normal_rows, require_vectors
-from overparam.theory._independent import Moments, gamma_root_moments, independent_moments
-from overparam.theory._law import CoefLaw
 from overparam.threat import Threat
 
-_BATCH_ENTRIES, _MOST_ENTRIES = 2**16, 2**20
-_FEWEST_DRAWS, _MOST_DRAWS = 16, 8192
 _STANDARD_ERROR = 0.003
+"""The relative error allowed in a moment. It is below that of the limit at a few hundred rows."""
 _WEAK_DEPENDENCE = 0.005
+"""Correlations that add less to a norm's relative variance move its moments by less than that."""
+_NEGLIGIBLE_CORRELATIONS = (-0.02, 0.01)
+"""A negative correlation, which is at least -1 / m, matters only to second order."""
+_SKEW_TOLERANCE = 0.04
+"""A third cumulant that is off by this much moves either moment by at most 0.3%."""
+_LARGEST_SPREAD = 0.5
+"""A sum with a larger relative variance has too few terms to be like a gamma distribution."""
+_LARGEST_POWER = 12
+"""Higher powers vary too fast for the table of cumulants."""
+_SHARES = np.linspace(0, 1, 1025)
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
+_RARE = 1e-5
+"""The integral for a maximum leaves out the levels that it falls below this seldom."""
+_SURE_DEVIATIONS, _TAIL_MARGIN = 5, 20
+"""These put the ends of that integral where the chance beyond is at most about as small."""
+_LEAST_DEVIATION = 1e-12
+"""Keeps a coefficient without variance from dividing by zero."""
+
+_FEWEST_DRAWS, _MOST_DRAWS = 16, 8192
+"""Fewer draws cannot estimate their own error; the most reach it for a single coefficient."""
+_BATCH_ENTRIES, _MOST_ENTRIES = 2**16, 2**20
+"""A batch fits the cache, and all of them take milliseconds."""
+
+
+@dataclass(frozen=True, eq=False)
+class CoefLaw:
+    """Coefficients distributed as N(mean, covariance), then turned at random if ``rotated``."""
+
+    mean: Array
+    runs: Indices | None
+    """The number of features that each entry of the mean stands for, as in `Population`."""
+    covariance: Covariance
+    mean_energies: Array
+    """The squared length of the mean in each eigenspace of the covariance."""
+    rotated: bool
+    diverges: bool
+    """At the threshold the coefficients are infinite, and the law gives only their direction."""
+
+
+class Moments(NamedTuple):
+    """The mean and the mean square of a norm."""
+
+    mean: float
+    square: float
 
 
 def euclidean_moments(law: CoefLaw) -> Moments:
@@ -90,8 +137,8 @@ def _is_uncorrelated(law: CoefLaw) -> bool:
     covariance = law.covariance
     if isinstance(covariance, Exchangeable):
         along, across = covariance.eigenvalues
-        # A negative correlation, at least -1 / m, matters only to second order.
-        return bool(-0.02 <= (along - across) / covariance.trace() <= 0.01)
+        least, most = _NEGLIGIBLE_CORRELATIONS
+        return bool(least <= (along - across) / covariance.trace() <= most)
     return isinstance(covariance, Diagonal)
 
 
@@ -150,3 +197,83 @@ def _normal_batches(length: int, width: int) -> Iterator[Array]:
     n_draws = min(max(_MOST_ENTRIES // width, _FEWEST_DRAWS), _MOST_DRAWS)
     for start in range(0, n_draws, step):
         yield normal_rows(rng, min(step, n_draws - start), length)
+
+
+def gamma_root_moments(mean: float, relative_variance: float, q: float) -> Moments:
+    """Return the moments of ``S ** (1 / q)``, for S with a gamma distribution."""
+    shape = 1 / max(relative_variance, EPS)
+    first, second = (float(poch(shape, power)) / shape**power for power in (1 / q, 2 / q))
+    return Moments(mean ** (1 / q) * first, mean ** (2 / q) * second)
+
+
+def independent_moments(means: Array, variances: Array, counts: Array, q: float) -> Moments | None:
+    """Return the moments of the lq norm, where entry j occurs ``counts[j]`` times.
+
+    They are exact for q = 1 and infinity. In between, the sum of powers is taken to follow a gamma
+    distribution, and the answer is None if its skewness says otherwise.
+    """
+    squares = means**2 + variances
+    if (largest := float(squares.max())) == 0:
+        return Moments(0.0, 0.0)
+    unit = math.sqrt(largest)
+    moments = None
+    if q == math.inf:
+        moments = _maximum(np.abs(means) / unit, np.sqrt(variances) / unit, counts)
+    elif q <= _LARGEST_POWER:
+        shares = np.divide(variances, squares, out=np.zeros(len(squares)), where=squares > 0)
+        moments = _power_sum(squares / largest, shares, counts, q)
+    return moments and Moments(moments.mean * unit, moments.square * largest)
+
+
+def _power_sum(squares: Array, shares: Array, counts: Array, q: float) -> Moments | None:
+    """Return the moments from each entry's mean square, and the share of it that is variance."""
+    powers, positions = squares ** (q / 2), shares * (len(_SHARES) - 1)
+    cells = positions.astype(np.intp)
+    positions -= cells
+    sums, weights = [], counts
+    for values, slopes in _cumulants(q):
+        weights = weights * powers
+        sums.append(float(weights @ (values[cells] + positions * slopes[cells])))
+    spread, skew = sums[1] / sums[0] ** 2, sums[2] / sums[0] ** 3
+    if q > 1 and (spread > _LARGEST_SPREAD or abs(skew - 2 * spread**2) > _SKEW_TOLERANCE):
+        return None
+    return gamma_root_moments(sums[0], spread, q)
+
+
+@lru_cache(maxsize=16)
+def _cumulants(q: float) -> list[tuple[Array, Array]]:
+    """Tabulate three cumulants of ``|x| ** q``, with their slopes, for x ~ N(√(1 - s), s)."""
+    shares = _SHARES[1:]
+    first, second, third = (
+        (2 * shares) ** (power / 2)
+        * (math.gamma((power + 1) / 2) / math.sqrt(math.pi))
+        * hyp1f1(-power / 2, 0.5, (shares - 1) / (2 * shares))
+        for power in (q, 2 * q, 3 * q)
+    )
+    tables = (
+        np.r_[1.0, first],
+        np.r_[0.0, second - first**2],
+        np.r_[0.0, third - 3 * second * first + 2 * first**3],
+    )
+    return [(table, np.diff(table, append=table[-1])) for table in tables]
+
+
+def _maximum(sizes: Array, deviations: Array, counts: Array) -> Moments:
+    """Integrate the chance that the largest magnitude exceeds each level."""
+    deviations = np.maximum(deviations, _LEAST_DEVIATION)
+    reaches = sizes + deviations * math.sqrt(2 * math.log(counts.sum()) + _TAIL_MARGIN)
+    low, high = max(float((sizes - _SURE_DEVIATIONS * deviations).max()), 0.0), float(reaches.max())
+
+    def below(level: float) -> float:
+        near = np.flatnonzero(reaches > level)
+        size, deviation = sizes[near], deviations[near]
+        beyond = ndtr((size - level) / deviation) + ndtr((-size - level) / deviation)
+        return math.exp(counts[near] @ np.log1p(-np.minimum(beyond, 1 - EPS)))
+
+    # The maximum of many entries is concentrated, so skip the levels that it always exceeds.
+    for step in (high - low) / 2.0 ** np.arange(1, 5):
+        if below(low + step) < _RARE:
+            low += float(step)
+    levels = low + (high - low) * (_NODES + 1) / 2
+    above = (high - low) / 2 * _WEIGHTS * [1 - below(level) for level in levels]
+    return Moments(low + float(above.sum()), low**2 + 2 * float(above @ levels))

@@ -10,16 +10,27 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from overparam.sources import Source
-from overparam.theory._arguments import check_alpha, check_size
-from overparam.theory._forecast import Forecast, forecast
-from overparam.theory._law import Asymptotics
-from overparam.theory._predict import shifted_source
+from overparam.theory._forecast import (
+    Forecast,
+    check_alpha,
+    check_n_features,
+    check_size,
+    check_source,
+    forecast,
+)
+from overparam.theory._limit import Asymptotics
 from overparam.threat import Threat
 
 _SPAN = 100
 """Without a limit from the source or the threat, sizes are searched to this multiple of n."""
 _EXHAUSTIVE = 256
+"""Up to this many sizes, trying them all costs about as much as a search."""
 _VALLEYS = 3
+"""There is one on each side of the threshold, and a spectrum with steps can add another."""
+_DECADES_BELOW, _DECADES_ABOVE, _MOST_DECADES = 12, 7, 50
+"""A penalty matters only near n times the eigenvalues, or far below that at the threshold."""
+_TIE = 1e-12
+"""Risks this close differ by rounding, and the penalties 0 and infinity are preferred."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +60,8 @@ def best_alpha(
     The arguments are those of `predict`, for one size. A threat of radius 0 gives the penalty of
     least ordinary risk.
     """
-    gaussian = shifted_source(source, test_covariance)
-    n = check_size(n_samples, "n_samples")
-    m = check_size(gaussian.max_features if n_features is None else n_features, "n_features")
+    gaussian = check_source(source, test_covariance)
+    n, m = check_size(n_samples, "n_samples"), check_n_features(n_features, gaussian)
     prepared = gaussian.prepare(gaussian.default_threat() if threat is None else threat, m)
     theory = Asymptotics(gaussian.population(m))
 
@@ -64,14 +74,13 @@ def best_alpha(
 
     candidates = [at(0.0), at(math.inf)]
     if len(theory.eigenvalues):
-        # A penalty matters only near n times the eigenvalues, or far below at the threshold.
-        high = math.log10(n * theory.eigenvalues.max()) + 7
-        low = max(math.log10(n * theory.eigenvalues.min()) - 12, high - 50)
+        high = math.log10(n * theory.eigenvalues.max()) + _DECADES_ABOVE
+        low = max(math.log10(n * theory.eigenvalues.min()) - _DECADES_BELOW, high - _MOST_DECADES)
         start = min(np.arange(low, high, 0.5).tolist(), key=cost)
         found = minimize_scalar(cost, bounds=(start - 0.5, start + 0.5), options={"xatol": 1e-5})
         candidates.append(at(10.0 ** float(found.x)))
     least = min(candidate.adversarial_risk for candidate in candidates)
-    best = next(item for item in candidates if item.adversarial_risk <= least * (1 + 1e-12))
+    best = next(item for item in candidates if item.adversarial_risk <= least * (1 + _TIE))
     return Optimum(**vars(best), at_limit=best.alpha == math.inf)
 
 
@@ -95,7 +104,7 @@ def best_n_features(
     source, n_samples, threat, alpha, test_covariance
         As in `predict`.
     """
-    gaussian = shifted_source(source, test_covariance)
+    gaussian = check_source(source, test_covariance)
     n, alpha = check_size(n_samples, "n_samples"), check_alpha(alpha)
     threat = gaussian.default_threat() if threat is None else threat
     if n_features is None:

@@ -1,4 +1,4 @@
-"""The limiting distribution of ridge and minimum-norm coefficients.
+"""The limiting risk and distribution of ridge and minimum-norm coefficients.
 
 The risk is that of Hastie, Montanari, Rosset and Tibshirani (2022), and the Gaussian law of the
 coefficients that of Han and Xu (2026).
@@ -6,29 +6,21 @@ coefficients that of Han and Xu (2026).
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import gammaincinv
 
-from overparam._typing import Array, Indices
-from overparam.covariance import Covariance, pad
+from overparam._typing import Array
+from overparam.covariance import pad
 from overparam.sources import Population, expand
-from overparam.theory._penalty import SMALLEST, effective_penalty
-from overparam.theory._scatter import scatter_factors
+from overparam.theory._norms import CoefLaw, gamma_root_moments
 
-
-@dataclass(frozen=True, eq=False)
-class CoefLaw:
-    """Coefficients distributed as N(mean, covariance), then turned at random if ``rotated``."""
-
-    mean: Array
-    runs: Indices | None
-    """The number of features that each entry of the mean stands for, as in `Population`."""
-    covariance: Covariance
-    mean_energies: Array
-    """The squared length of the mean in each eigenspace of the covariance."""
-    rotated: bool
-    diverges: bool
-    """At the threshold the coefficients are infinite, and the law gives only their direction."""
+_SMALLEST = 1e-290
+"""Smaller eigenvalues and penalties count as zero, because their reciprocals overflow."""
+_N_STRENGTHS = 256
+"""This many quantiles average a square root far more closely than the limit holds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +36,7 @@ class Limit:
     law: CoefLaw
     shift_factor: float = 1.0
     coupling: float = 1.0
-    """With ``shift_factor``, the corrections from `scatter_factors`."""
+    """With ``shift_factor``, the corrections from `_scatter_factors`."""
 
     @property
     def risk(self) -> float:
@@ -58,7 +50,7 @@ class Asymptotics:
         self._population = population
         covariance = population.covariance
         self._counts = covariance.multiplicities.astype(np.float64)
-        self._present = (covariance.eigenvalues > SMALLEST) & (self._counts > 0)
+        self._present = (covariance.eigenvalues > _SMALLEST) & (self._counts > 0)
         self._energies = population.coef_energies()
         self._signal = self._energies + self._counts * population.coef_variances
         self._test_variances = self._variances_on_test_data()
@@ -69,7 +61,7 @@ class Asymptotics:
         """Return the limit of the fit that minimises ``|y - X b|² + alpha |b|²``."""
         population, counts = self._population, self._counts
         covariance, noise = population.covariance, population.noise_variance
-        penalty = effective_penalty(self.eigenvalues, counts[self._present], n_samples, alpha)
+        penalty = _effective_penalty(self.eigenvalues, counts[self._present], n_samples, alpha)
         kept, lost, spread = self._shrinkage(penalty)
         spread /= n_samples
         # These are 1 - df1 / n and 1 - df2 / n, written as sums that cannot cancel.
@@ -100,7 +92,7 @@ class Asymptotics:
             return limit
         # All but the steady noise, and what the fit makes of it, grows with the signal.
         steady = noise - population.unseen_signal
-        shift_factor, coupling = scatter_factors(
+        shift_factor, coupling = _scatter_factors(
             population.signal_degrees,
             risk_share=1 - steady * (1 + exposure / gap) / limit.risk,
             norm_share=1 - steady / gap * float(counts @ spread) / square,
@@ -159,3 +151,53 @@ def times(left: float, right: float) -> float:
 
 def _over(value: float, gap: float) -> float:
     return value / gap if gap > 0 else times(value, math.inf)
+
+
+def _effective_penalty(eigenvalues: Array, counts: Array, n_samples: int, alpha: float) -> float:
+    """Return the κ ≥ 0 that solves ``n - alpha / κ = sum(counts * λ / (λ + κ))``.
+
+    The eigenvalues λ are positive, and ``counts`` are their multiplicities.
+    """
+    surplus = float(counts.sum()) - n_samples
+    if (alpha == 0 and surplus <= 0) or alpha == math.inf:
+        return alpha
+    masses = counts * eigenvalues
+
+    def excess(log_penalty: float) -> float:
+        penalty = math.exp(log_penalty)
+        inverses = np.reciprocal(eigenvalues + penalty)
+        if surplus < n_samples:
+            # Near the threshold the sum all but cancels n, so subtract them exactly.
+            return surplus + alpha / penalty - penalty * float(counts @ inverses)
+        return float(masses @ inverses) + alpha / penalty - n_samples
+
+    floor = float(eigenvalues.min()) * surplus if surplus > 0 else 0.0
+    low = max(max(alpha, floor) / (2 * n_samples), _SMALLEST)
+    high = max(2 * (float(masses.sum()) + alpha) / n_samples, low)
+    if excess(math.log(low)) <= 0:
+        return low
+    return math.exp(brentq(excess, math.log(low), math.log(high), xtol=1e-13))
+
+
+def _scatter_factors(
+    degrees: int, risk_share: float, norm_share: float, known_share: float
+) -> tuple[float, float]:
+    """Return the corrections to ``E h``, and then to ``sqrt(E R) E h`` as ``E[sqrt(R) h]``.
+
+    A signal of random strength u, chi-squared over its ``degrees``, makes the risk and the norm
+    rise and fall together. Mean squares are linear in u; the means of their roots are not.
+
+    The shares are those of the risk and of the squared norm that are proportional to u, and the
+    part of the latter whose scatter the Gaussian law already has.
+    """
+    excess = _strengths(degrees) - 1
+    risks, norms = np.sqrt(1 + risk_share * excess), np.sqrt(1 + norm_share * excess)
+    known = gamma_root_moments(1.0, 2 * known_share**2 / degrees, 2).mean
+    return float(norms.mean()) / known, float(risks @ norms / norms.sum())
+
+
+@lru_cache(maxsize=16)
+def _strengths(degrees: int) -> Array:
+    """Return equally likely values of u."""
+    quantiles = gammaincinv(degrees / 2, (np.arange(_N_STRENGTHS) + 0.5) / _N_STRENGTHS)
+    return np.asarray(quantiles / quantiles.mean())
