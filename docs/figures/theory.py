@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import overparam as op
+from overparam.plots import plain_log_ticks
 from overparam.plots._style import (
     BLACK,
     BLUE,
@@ -15,7 +16,6 @@ from overparam.plots._style import (
     new_axes,
     save_figure,
 )
-from overparam.plots._ticks import plain_log_ticks
 
 HERE = Path(__file__).parent
 

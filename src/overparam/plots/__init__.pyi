@@ -1,14 +1,14 @@
+from ._audit import curve_styles as curve_styles
+from ._audit import frame_height as frame_height
+from ._audit import plot_comparison as plot_comparison
 from ._audit import plot_drivers as plot_drivers
 from ._audit import plot_intervals as plot_intervals
 from ._audit import plot_radius_curve as plot_radius_curve
-from ._coefficient_path import plot_coefficient_path as plot_coefficient_path
-from ._comparison import curve_styles as curve_styles
-from ._comparison import frame_height as frame_height
-from ._comparison import plot_comparison as plot_comparison
-from ._comparison import plot_radius_curves as plot_radius_curves
+from ._audit import plot_radius_curves as plot_radius_curves
 from ._curve import CurveFigure as CurveFigure
 from ._dynamics import plot_narx_curve as plot_narx_curve
 from ._dynamics import plot_simulation as plot_simulation
+from ._frontier import plot_coefficient_path as plot_coefficient_path
 from ._frontier import plot_frontier as plot_frontier
 from ._spectrum import plot_spectrum as plot_spectrum
 from ._style import BLACK as BLACK
@@ -21,5 +21,5 @@ from ._style import figure_names as figure_names
 from ._style import figure_of as figure_of
 from ._style import literal as literal
 from ._style import new_axes as new_axes
+from ._style import plain_log_ticks as plain_log_ticks
 from ._style import save_figure as save_figure
-from ._ticks import plain_log_ticks as plain_log_ticks

@@ -1,36 +1,62 @@
-"""Figures of one audited model."""
+"""Figures of audited models: one in detail, or several side by side."""
 
-import math
+from collections.abc import Iterator
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from overparam._typing import DataFrame
 from overparam._validation import check_count
-from overparam.plots._style import BLACK, BLUE, GREY, SKY, VERMILION, literal, new_axes
+from overparam.losses import SQUARED_ERROR, Loss
+from overparam.plots._style import (
+    BLACK,
+    BLUE,
+    GREY,
+    LONGEST_NAME,
+    MARKERS,
+    PALETTE,
+    SKY,
+    VERMILION,
+    literal,
+    new_axes,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LONGEST_LABEL = 32
+_DASHES = ("-", "-", "-", "--", "--", "-.", "-.")
+"""Good models often lie on top of one another, and gaps let the lower one show."""
+_VIEW_OVER_BASELINE = 1.5
+"""Errors above this multiple of the baseline's are cut off, or they would flatten the others."""
 
 
 def plot_radius_curve(
-    curve: DataFrame, baseline_risk: float, radius: float, *, exact: bool, ax: "Axes | None" = None
+    curve: DataFrame,
+    baseline_risk: float,
+    radius: float,
+    *,
+    exact: bool,
+    loss: Loss = SQUARED_ERROR,
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the worst-case RMSE against the radius, with a dot at the audited ``radius``."""
+    """Draw one model's worst case against the radius, with a dot at the audited ``radius``."""
     ax = ax or new_axes()[0]
     curve = curve.sort_values("radius")
-    attained, upper = np.sqrt(curve["adversarial_risk"]), np.sqrt(curve["adversarial_risk_upper"])
+    radii = curve["radius"].to_numpy()
+    clean, attained, upper = loss.reported(
+        curve[["risk", "adversarial_risk", "adversarial_risk_upper"]].to_numpy().T
+    )
     label = "Worst case" if exact else "Worst case is at least"
-    audited = np.flatnonzero(np.isclose(curve["radius"], radius, atol=0)).tolist()
-    ax.plot(curve["radius"], attained, "o-", markevery=audited, color=VERMILION, label=label)
+    audited = np.flatnonzero(np.isclose(radii, radius, atol=0)).tolist()
+    ax.plot(radii, attained, "o-", markevery=audited, color=VERMILION, label=label)
     if np.isfinite(upper).all() and not np.array_equal(upper, attained):
-        ax.plot(curve["radius"], upper, "--", color=VERMILION, label="Worst case is at most")
-        ax.fill_between(curve["radius"], attained, upper, color=VERMILION, alpha=0.15, linewidth=0)
-    ax.plot(curve["radius"], np.sqrt(curve["risk"]), color=BLUE, label="Clean")
-    ax.axhline(math.sqrt(baseline_risk), color=GREY, linestyle=":", label="Predicting the mean")
-    ax.set(xlabel="Radius", ylabel="RMSE")
+        ax.plot(radii, upper, "--", color=VERMILION, label="Worst case is at most")
+        ax.fill_between(radii, attained, upper, color=VERMILION, alpha=0.15, linewidth=0)
+    ax.plot(radii, clean, color=BLUE, label="Clean")
+    baseline = float(loss.reported(baseline_risk))
+    ax.axhline(baseline, color=GREY, linestyle=":", label=loss.baseline_label.capitalize())
+    ax.set(xlabel="Radius", ylabel=loss.label)
     ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     ax.legend(frameon=False)
     return ax
@@ -40,12 +66,9 @@ def plot_drivers(drivers: DataFrame, *, top: int = 15, ax: "Axes | None" = None)
     """Draw the shares of the first ``top`` features as bars."""
     shown = drivers.head(check_count(top, "top"))
     ax = ax or new_axes(size=(7.0, 1.2 + 0.24 * len(shown)))[0]
-    names = [
-        name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
-        for name in map(str, shown["feature"])
-    ]
+    names = [literal(name, longest=LONGEST_NAME) for name in shown["feature"]]
     ax.barh(range(len(shown)), 100 * shown["share"], color=VERMILION)
-    ax.set_yticks(range(len(shown)), map(literal, names))
+    ax.set_yticks(range(len(shown)), names)
     ax.set(xlabel="Share of the added error (%)", ylabel="Feature", ylim=(len(shown) - 0.4, -0.6))
     ax.grid(False, axis="y")
     return ax
@@ -64,3 +87,70 @@ def plot_intervals(rows: DataFrame, *, exact: bool, ax: "Axes | None" = None) ->
     ax.set(xlabel="True value", ylabel="Prediction")
     ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return ax
+
+
+def plot_comparison(
+    table: DataFrame, *, loss: Loss = SQUARED_ERROR, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw each model's clean and worst-case error, with bars of one standard error."""
+    ax = ax or new_axes(size=(7.0, 1.6 + 0.45 * len(table)))[0]
+    series = (("risk", "Clean", BLUE, -0.12), ("adversarial_risk", "Worst case", VERMILION, 0.12))
+    for (column, label, colour, offset), marker in zip(series, MARKERS, strict=False):
+        risk, error = table[column].to_numpy(), table[f"{column}_se"].to_numpy()
+        ends = loss.reported(np.array([np.maximum(risk - error, 0), risk + error]))
+        places = np.arange(len(table)) + offset
+        ax.hlines(places, *ends, color=colour)
+        ax.plot(loss.reported(risk), places, marker, color=colour, label=label)
+    names = (
+        literal(name if exact else f"{name} (at least)") for name, exact in table["exact"].items()
+    )
+    ax.set_yticks(range(len(table)), names)
+    ax.set(xlabel=f"{loss.label}, with one standard error", ylim=(len(table) - 0.5, -0.5))
+    ax.set_xlim(left=0)
+    ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    return ax
+
+
+def plot_radius_curves(
+    curve: DataFrame,
+    baseline_risk: float,
+    radius: float,
+    *,
+    loss: Loss = SQUARED_ERROR,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw each model's worst case against the radius, with a mark at ``radius``."""
+    ax = ax or new_axes()[0]
+    for name, line, colour, marker, dashes in curve_styles(curve):
+        radii, risks = line.sort_values("radius")[["radius", "adversarial_risk"]].to_numpy().T
+        marked = np.flatnonzero(np.isclose(radii, radius, atol=0)).tolist()
+        ax.plot(
+            radii,
+            loss.reported(risks),
+            color=colour,
+            linestyle=dashes,
+            marker=marker,
+            markevery=marked,
+            label=literal(name),
+        )
+    baseline = float(loss.reported(baseline_risk))
+    ax.axhline(baseline, color=GREY, linestyle=":", label=loss.baseline_label)
+    top = frame_height(curve, baseline_risk, loss)
+    ax.set(xlabel="Radius", ylabel=f"Worst-case {loss.label}", ylim=(0, top))
+    ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
+    return ax
+
+
+def curve_styles(curve: DataFrame) -> Iterator[tuple[str, DataFrame, str, str, str]]:
+    """Yield each model's name and rows, with its colour, marker and dashes."""
+    styles = zip(cycle(PALETTE), cycle(MARKERS), cycle(_DASHES))
+    for (name, line), style in zip(curve.groupby("model", sort=False), styles, strict=False):
+        yield name, line, *style
+
+
+def frame_height(curve: DataFrame, baseline_risk: float, loss: Loss = SQUARED_ERROR) -> float:
+    """Return the largest error to show."""
+    errors = loss.reported(curve["adversarial_risk"].to_numpy())
+    baseline, least = float(loss.reported(baseline_risk)), errors.min() if len(errors) else 0.0
+    shown = min(errors.max(initial=baseline), _VIEW_OVER_BASELINE * max(baseline, least))
+    return 1.06 * float(shown) or 1.0

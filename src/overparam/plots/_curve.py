@@ -18,6 +18,7 @@ from overparam.plots._style import (
     figure_of,
     literal,
     new_axes,
+    plain_log_ticks,
 )
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class CurveFigure:
         figure = figure_of(ax)
         figure.align_ylabels()
         if self.title:
-            figure.suptitle(literal(_shortened(self.title, 76)), fontsize="medium", weight="bold")
+            figure.suptitle(literal(self.title, longest=76), fontsize="medium", weight="bold")
         return ax
 
     def _has(self, column: str) -> bool:
@@ -137,7 +138,7 @@ class CurveFigure:
         # An interpolator's training error is rounding noise, so it may leave through the floor.
         _scale(ax, shown, room_below=training)
         error = self.loss.risk_label if self.squared else self.loss.long_label
-        ax.set_ylabel(f"{error}\n{literal(_shortened(self.target, 40))}".strip())
+        ax.set_ylabel(f"{error}\n{literal(self.target, longest=40)}".strip())
 
     def _norm(self, ax: "Axes") -> None:
         rows, predicted = self._rows(self.summary), self._rows(self.theory)
@@ -189,8 +190,6 @@ class CurveFigure:
         return shown
 
     def _finish(self, ax: "Axes") -> None:
-        from overparam.plots._ticks import plain_log_ticks
-
         ax.margins(x=0.015)
         low, high = ax.get_xlim()
         if self.threshold is not None and low <= self.threshold <= high:
@@ -205,10 +204,6 @@ class CurveFigure:
         first = next(iter(self.threat_names or table["threat"]))
         rows = table[table["threat"] == (threat or first)]
         return rows.sort_values(self.axis)
-
-
-def _shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length // 2]}…{text[-(length // 2) :]}"
 
 
 def _off_the_top(values: Array) -> Array:

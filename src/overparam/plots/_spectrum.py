@@ -10,6 +10,11 @@ from overparam.plots._style import BLUE, GREY, VERMILION, new_axes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_DRAWN_POINTS = 2000
+"""More cannot be told apart on the page, and make large files."""
+_MARKED_POINTS = 50
+"""Up to this many eigenvalues, each has a marker."""
+
 
 def plot_spectrum(
     eigenvalues: Array, k_star: int | None, n_samples: int, ax: "Axes | None" = None
@@ -17,9 +22,9 @@ def plot_spectrum(
     """Draw decreasing eigenvalues on log axes, with a line after the first ``k_star``."""
     ax = ax or new_axes(size=(6.0, 3.8))[0]
     rank = int(np.count_nonzero(eigenvalues))
-    spread = np.geomspace(1, rank, 2000).round().astype(int)
+    spread = np.geomspace(1, rank, _DRAWN_POINTS).round().astype(int)
     shown = np.unique(np.r_[spread, max(k_star or 1, 1), (k_star or 0) + 1])
-    marker = "o" if rank <= 50 else None
+    marker = "o" if rank <= _MARKED_POINTS else None
     ax.loglog(shown, eigenvalues[shown - 1], color=BLUE, marker=marker, label="Eigenvalues")
     ax.axvline(n_samples, color=GREY, linestyle=":", label=f"$n$ = {n_samples:,}")
     if k_star is None:

@@ -1,7 +1,9 @@
-"""What every figure shares: colours, axes, and saving."""
+"""What every figure shares: colours, axes, text and files."""
 
 import io
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,13 @@ ORANGE, SKY, BLACK, GREY = "#E69F00", "#56B4E9", "#000000", "#6E6E6E"
 PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 FIGURE_FORMATS = ("png", "svg", "pdf")
+LONGEST_NAME = 32
+"""A longer name of a feature would leave no room for the plot beside it."""
+
+_PLAIN_RANGE = (1e-5, 2e6)
+"""Beyond these, a tick is shorter as a power of ten."""
+_ROOMY_DECADE_INCHES = (2.0, 0.6)
+"""The width, and the height, at which a decade has room for three labels."""
 
 
 def new_axes(
@@ -34,9 +43,30 @@ def new_axes(
     return axes
 
 
-def literal(text: object) -> str:
-    """Make a user's text appear as typed, and not as mathematics or a hidden legend entry."""
-    shown = "".join(char if char.isprintable() else " " for char in str(text)).replace("$", r"\$")
+def plain_log_ticks(ax: "Axes") -> None:
+    """Label each logarithmic axis as 0.1, 1, 1,000, with 2s and 5s where there is room."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    inches = [dots / ax.figure.dpi for dots in ax.bbox.size]
+    for axis, length, roomy in zip((ax.xaxis, ax.yaxis), inches, _ROOMY_DECADE_INCHES, strict=True):
+        low, high = axis.get_view_interval()
+        if axis.get_scale() != "log" or low < _PLAIN_RANGE[0] or high > _PLAIN_RANGE[1]:
+            continue
+        if length > roomy * math.log10(high / low):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def literal(text: object, *, longest: int | None = None) -> str:
+    """Make a user's text appear as typed, and not as mathematics or a hidden legend entry.
+
+    Text of more than ``longest`` characters loses its middle, as names often differ at the end.
+    """
+    shown = "".join(char if char.isprintable() else " " for char in str(text))
+    if longest and len(shown) > longest:
+        shown = f"{shown[: longest // 2]}…{shown[-((longest - 1) // 2) :]}"
+    shown = shown.replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
 
@@ -58,6 +88,7 @@ def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
 
     figure, files = figure_of(ax), {}
     try:
+        _add_fallback_fonts(figure)
         # Journals reject the Type 3 fonts that PDF files get by default.
         with pyplot.rc_context({"pdf.fonttype": 42}):
             for suffix in FIGURE_FORMATS:
@@ -68,6 +99,28 @@ def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
     finally:
         pyplot.close(figure)
     return files
+
+
+def _add_fallback_fonts(figure: "Figure") -> None:
+    """Give text that its font cannot draw, such as Chinese, an installed font that can."""
+    from matplotlib import font_manager
+    from matplotlib.text import Text
+
+    def undrawn(chars: set[str], font_path: str) -> set[str]:
+        font = font_manager.get_font(font_path)
+        return {char for char in chars if not font.get_char_index(ord(char))}
+
+    for text in figure.findobj(Text):
+        if not (chars := {char for char in text.get_text() if not char.isascii()}):
+            continue
+        chars = undrawn(chars, font_manager.findfont(text.get_fontproperties()))
+        for font in font_manager.fontManager.ttflist:
+            # Matplotlib's "Last Resort" font has a box for every character.
+            if chars and font.style == "normal" and not font.name.startswith("Last Resort"):
+                with suppress(OSError, RuntimeError):  # The font is gone, or cannot be scaled.
+                    if (rest := undrawn(chars, font.fname)) != chars:
+                        text.set_fontfamily([*text.get_fontfamily(), font.name])
+                        chars = rest
 
 
 def save_figure(ax: "Axes", stem: Path, formats: Sequence[str] = FIGURE_FORMATS) -> list[Path]:
