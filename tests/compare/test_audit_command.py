@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 from pathlib import Path
@@ -5,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
-from overparam import MinNormRegressor
+from overparam import load
+from overparam.estimators import TunedRegressor
 
 FAST = ("--model", "min-norm", "--model", "lasso", "--repeats", 1)
 
@@ -41,16 +44,25 @@ def test_the_default_run_recommends_and_writes_coefficients_in_the_files_units(c
     page = Path("overparam-audit/report.html").read_text(encoding="utf-8")
     assert f"Use the {best} model" in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    assert page.count("<polyline") == 5
 
 
-def test_the_chart_marks_each_models_worst_case(cli, table):
+def test_the_chart_shows_each_models_worst_case_at_the_radius(cli, table, monkeypatch):
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: (figures.append(f), save(f, *a, **k)))
     models = audit(cli, *FAST, "--radius", "9%", "--out", "out")["models"]
+    lines = {line.get_label(): line.get_data() for line in figures[0].axes[0].lines}
+    for model in models:
+        assert np.interp(9, *lines[model["name"]]) == pytest.approx(model["adversarial_rmse"])
     page = Path("out/report.html").read_text(encoding="utf-8")
-    heights, labels = np.array(re.findall(r'"M0 (\S+)H\d+"/><text.*?>(.*?)<', page), float).T
-    marks = np.array(re.findall(r'cy="(\S+)"', page), float)
-    shown = np.interp(marks, heights[::-1], labels[::-1])
-    assert_allclose(shown, [model["adversarial_rmse"] for model in models], rtol=0.01)
+    assert b"<svg" in base64.b64decode(re.search(r'svg\+xml;base64,(.*?)"', page)[1])
+
+
+def test_a_saved_audit_opens(cli, table):
+    found = audit(cli, *FAST, "--radius", "1%", "--radius", "9%", "--out", "out")
+    saved = load("out")
+    for each, printed in zip(saved.tables, [found, *found["other_threats"]], strict=True):
+        assert list(each["adversarial_risk"]) == [m["adversarial_risk"] for m in printed["models"]]
+    assert_allclose(saved.coefficients[1]["min-norm"], [table[1].intercept_, *table[1].coef_])
 
 
 def test_more_repeats_go_on_in_the_same_folder(cli, table):
@@ -63,7 +75,7 @@ def test_more_repeats_go_on_in_the_same_folder(cli, table):
 
 @pytest.mark.filterwarnings("always::sklearn.exceptions.FitFailedWarning")
 def test_a_failed_model_is_named_and_sets_the_exit_status(cli, table, monkeypatch):
-    monkeypatch.setattr(MinNormRegressor, "fit", lambda *_: 1 / 0)
+    monkeypatch.setattr(TunedRegressor, "_fit_untuned", lambda *_: 1 / 0)
     run = cli("audit", "train.csv", "--target", "y", *FAST, "--jobs", 1, "--json", "--out", "out")
     assert run.status == 1
     assert "'min-norm' failed" in run.err
@@ -178,7 +190,7 @@ def test_nothing_of_another_run_or_of_the_user_is_overwritten(cli, table):
     ("options", "message"),
     [
         (("--cv", "1"), "from 2 up"),
-        (("--cv", "31"), "too few"),
+        (("--cv", "31"), "Cannot make 31 folds from 30"),
         (("--cv", "loo", "--repeats", 2), "leave out --repeats"),
         (("--cv", "3", "--test", "test.csv"), "leave out --cv"),
         (("--test", "train.csv"), "duplicates"),

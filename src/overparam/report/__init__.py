@@ -1,6 +1,7 @@
-"""The findings of ``overparam audit``, as one HTML page and as CSV files."""
+"""The assessment behind ``overparam audit``, and its page."""
 
+from overparam.report._assessment import Assessment
 from overparam.report._finding import Finding
-from overparam.report._page import file_names, write_report
+from overparam.report._page import SavedAudit, claim_folder, write_report
 
-__all__ = ["Finding", "file_names", "write_report"]
+__all__ = ["Assessment", "Finding", "SavedAudit", "claim_folder", "write_report"]

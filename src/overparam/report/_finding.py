@@ -2,20 +2,24 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from overparam._text import format_number
-from overparam._typing import Array, DataFrame, Estimator
+from overparam._typing import DataFrame, Estimator
 from overparam.auditing import Comparison
-from overparam.tables import Table
-from overparam.tables._description import count
+from overparam.models import Affine, read_model
+from overparam.tables import Table, count
+
+_CHECKED_ROWS = 8
+"""A wrong slope shows at any row, so a few are enough to check a form."""
 
 
 class Line(NamedTuple):
-    """A model's entry in the ranking, as text. Errors are RMSE."""
+    """A model's entry in the ranking, as text."""
 
     name: str
     clean: str
@@ -34,7 +38,7 @@ class Driver(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """A comparison under one threat, and the models refitted to ``table.X / divisors``."""
+    """A comparison under one threat, and its pipelines refitted to the whole table."""
 
     words: str
     radius_unit: str
@@ -42,7 +46,6 @@ class Finding:
     comparison: Comparison
     fits: dict[str, Estimator]
     table: Table
-    divisors: Array
 
     @property
     def target(self) -> str:
@@ -56,36 +59,41 @@ class Finding:
     @property
     def lines(self) -> list[Line]:
         """The ranking, best first."""
-        best, tied, table = self.comparison.best, self.comparison.tied, self.comparison.table
-        rest = table.drop(best).sort_values("adversarial_risk", kind="stable")
+        table, key = self.comparison.table, self.comparison.loss.key
         lines = []
-        for row in pd.concat([table.loc[[best]], rest]).itertuples():
-            excess, standing = "", "best" if len(rest) else ""
-            if row.Index != best:
-                ends = (row.rmse_difference, row.rmse_difference_low, row.rmse_difference_high)
+        for name, standing in self.comparison.standings.items():
+            row, excess = table.loc[name], ""
+            if standing != "best":
+                ends = (row[f"{key}_difference{end}"] for end in ("", "_low", "_high"))
                 excess = "{} ({} to {})".format(*(format_number(end, 2) for end in ends))
-                standing = "not clearly worse" if row.Index in tied else "worse"
-            errors = format_number(row.rmse), format_number(row.adversarial_rmse)
-            lines.append(Line(row.Index, *errors, excess, standing))
+            errors = format_number(row[key]), format_number(row[f"adversarial_{key}"])
+            lines.append(Line(name, *errors, excess, standing if len(table) > 1 else ""))
         return lines
+
+    @cached_property
+    def forms(self) -> dict[str, Affine]:
+        """What each pipeline computes from the raw columns, best first."""
+        forms = {}
+        for name in self.comparison.standings:
+            form = read_model(self.fits[name], self.table.X[:_CHECKED_ROWS]).form
+            assert isinstance(form, Affine)
+            forms[name] = form
+        return forms
 
     @property
     def coefficients(self) -> DataFrame:
         """The intercept and coefficients in the file's units; a column per model, best first."""
-        columns = {
-            name: np.r_[self.fits[name].intercept_, self.fits[name].coef_ / self.divisors]
-            for name, *_ in self.lines
-        }
+        columns = {name: np.r_[form.intercept, form.coef[0]] for name, form in self.forms.items()}
         return pd.DataFrame({"feature": ["(intercept)", *self.table.feature_names]} | columns)
 
     @property
     def drivers(self) -> list[Driver]:
-        """The columns through which the threat moves the recommended model, largest first."""
-        coef, threat = self.fits[self.comparison.best].coef_, self.comparison.threat
-        added = np.abs(coef * threat.attack(coef))
-        shares, raw = added / (added.sum() or 1.0), coef / self.divisors
+        """The columns through which the threat moves the best model, largest first."""
+        coef = self.forms[self.comparison.best].coef[0]
+        added = np.abs(coef * self.comparison.threat.attack(coef))
+        shares = added / (added.sum() or 1.0)
         order = np.argsort(-added, kind="stable")[: np.count_nonzero(added)].tolist()
-        return [Driver(self.table.feature_names[j], shares[j], raw[j]) for j in order]
+        return [Driver(self.table.feature_names[j], shares[j], coef[j]) for j in order]
 
     @property
     def break_even(self) -> dict[str, str]:
@@ -102,7 +110,7 @@ class Finding:
 
     def setting(self, name: str) -> str:
         """Return what tuning on all rows chose."""
-        fit = self.fits[name]
+        fit = self.fits[name][-1]
         match name:
             case "pls":
                 return count(round(fit.setting_), "component")
