@@ -10,8 +10,7 @@ from overparam._memory import require_memory
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import as_finite_array, check_count, check_row_counts, target_names
 from overparam.attacks import Gradient, attack
-from overparam.auditing._radius import LinearGrowth
-from overparam.auditing._result import AuditResult
+from overparam.auditing._result import AuditResult, LinearGrowth
 from overparam.losses import SQUARED_ERROR, Interval, Loss
 from overparam.models import Model, read_model
 from overparam.threat import Threat, check_threat

@@ -15,7 +15,7 @@ from overparam._text import format_number, join_words
 from overparam._typing import Array, DataFrame, Indices
 from overparam._validation import as_non_negative, check_choice
 from overparam.auditing._fold_fits import HeldOutErrors
-from overparam.auditing._radius import default_radii
+from overparam.auditing._result import default_radii
 from overparam.auditing._uncertainty import Blocks, Estimate
 from overparam.losses import Loss
 from overparam.plots import plot_comparison, plot_radius_curves

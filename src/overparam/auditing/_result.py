@@ -1,5 +1,6 @@
-"""The outcome of an audit."""
+"""The outcome of an audit, and how it grows with the radius."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,11 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from overparam._typing import Array, DataFrame, MatrixLike
-from overparam._validation import (
-    as_non_negative,
-)
+from overparam._validation import as_non_negative
 from overparam.attacks import Method
-from overparam.auditing._radius import LinearGrowth, crossing_radius, default_radii
 from overparam.losses import SQUARED_ERROR, Interval, Loss
 from overparam.plots import plot_drivers, plot_intervals, plot_radius_curve
 from overparam.threat import Threat
@@ -28,6 +26,22 @@ _EVIDENCE = {
     "bracket": "bracketed by an attack and a proven bound",
     "search": "found by a search; worse inputs may exist",
 }
+_EXPANSION, _MAX_EXPANSIONS = 4.0, 12
+"""A break-even radius is sought within a factor of 4**12, some 17 million, of the audited one."""
+_RADIUS_TOLERANCE = 0.01
+"""Each further halving costs a whole attack."""
+
+
+@dataclass(frozen=True, eq=False)
+class LinearGrowth:
+    """The predictions of an affine model, which move in proportion to the radius."""
+
+    prediction: Array
+    unit_shift: Array
+
+    def __call__(self, radius: float) -> Interval:
+        shift = radius * self.unit_shift
+        return Interval.exactly(self.prediction - shift, self.prediction + shift)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -283,10 +297,31 @@ class AuditResult:
         if isinstance(self.interval_at, LinearGrowth):
             unit_shift = self.interval_at.unit_shift
             return self.loss.radius_of_risk(self.error, unit_shift, self.baseline_risk)
-        below, above = crossing_radius(
+        below, above = _crossing_radius(
             lambda radius: (
                 self.loss.risks(self._interval(radius), self.y)[proven] > self.baseline_risk
             ),
             start=self.threat.radius or 0.01,
         )
         return below if proven else above
+
+
+def default_radii(radius: float, count: int = 41) -> Array:
+    """Return the radii of a curve: evenly spaced, from 0 to four times the audited one."""
+    return np.linspace(0, 4, count) * radius
+
+
+def _crossing_radius(is_beyond: Callable[[float], bool], start: float) -> tuple[float, float]:
+    """Return radii, 1% apart, on either side of the one from which ``is_beyond`` holds."""
+    below, above, radius = 0.0, math.inf, start
+    for _ in range(_MAX_EXPANSIONS):
+        below, above = (below, radius) if is_beyond(radius) else (radius, above)
+        if below > 0 and above < math.inf:
+            break
+        radius = radius / _EXPANSION if below == 0 else radius * _EXPANSION
+    else:
+        return below, above
+    while above > below * (1 + _RADIUS_TOLERANCE):
+        radius = math.sqrt(below) * math.sqrt(above)
+        below, above = (below, radius) if is_beyond(radius) else (radius, above)
+    return below, above
