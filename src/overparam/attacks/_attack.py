@@ -33,6 +33,7 @@ Method: TypeAlias = Literal["affine", "bracket", "probed", "search"]
 Gradient: TypeAlias = Callable[[MatrixLike], MatrixLike]
 
 _STEPS = 40
+"""A limit for slow climbs; one that stops gaining ends by itself."""
 _RESTARTS = 4
 _EXPLORED_UNITS = 2**13
 """A larger sum of units gets one restart and no sampling, which would take minutes."""

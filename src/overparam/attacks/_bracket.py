@@ -22,7 +22,17 @@ _MAX_DIMENSION = 2048
 _HESSIAN_WORK = 1e11
 """The multiplications, a few seconds' worth, that a Hessian for each row may cost."""
 _HESSIAN_ENTRIES = 2**23
+"""The Hessians that are held at once, in 64 MB."""
 _KERNEL_ENTRIES = 2**26
+"""The kernel values that a norm may cost, about a second's worth."""
+_FEWEST_UNITS = 256
+"""Thinner blocks of units leave BLAS waiting for memory."""
+_CACHED_ENTRIES = 2**16
+"""A block of this size stays in the processor's cache between the passes over it."""
+_PAIRED_SIZE = 64
+"""Up to this dimension, all outer products of a block's units fit in memory for one product."""
+_ROUNDING = 64 * EPS
+"""Of a long sum of units, as a share of the sum of their amplitudes."""
 _NEGLIGIBLE = 0.01
 """A remainder below this share of the tangent's shift is not worth tightening."""
 
@@ -133,7 +143,7 @@ def shift_limits(
         limits = _rbf_limits(features, amplitudes, X, reach, values, gains)
     else:
         limits = _relu_limits(features, amplitudes, X, reach, gains)
-    rounding: float = 64 * EPS * np.abs(amplitudes).sum()
+    rounding: float = _ROUNDING * np.abs(amplitudes).sum()
     return np.maximum(limits, 0.0) + rounding
 
 
@@ -228,7 +238,7 @@ def max_square_sum(features: FeatureMap, sizes: Array, spans: Array, reach: Reac
 
 def kernel_norm(features: RBFMap, amplitudes: Array) -> float:
     """Bound ``sqrt(a @ K @ a)``; a large network is cut into blocks, whose norms add up."""
-    width = max(256, _KERNEL_ENTRIES // features.n_features)
+    width = max(_FEWEST_UNITS, _KERNEL_ENTRIES // features.n_features)
     total = 0.0
     for units in slices(features.n_features, width):
         block, heights = features[units], amplitudes[units]
@@ -245,7 +255,7 @@ def _gain_blocks(
     if compress and reach.compressed_size(features.n_features) < reach.size:
         yield slice(None), reach.compress(reach.gains(features.weights))
         return
-    width = max(256, 2**16 // max(n_rows, reach.n_inputs, reach.size))
+    width = max(_FEWEST_UNITS, _CACHED_ENTRIES // max(n_rows, reach.n_inputs, reach.size))
     for units in slices(features.n_features, width):
         yield units, reach.gains(features.weights[units])
 
@@ -267,7 +277,7 @@ def _second_moments(
     for units, gains in _gain_blocks(features, reach, len(X), compress=compress):
         heights, size = features[units].units(X), gains.shape[1]
         scaled = amplitudes[units, None] * gains
-        if size <= min(len(X), 64):
+        if size <= min(len(X), _PAIRED_SIZE):
             pairs = (scaled[:, :, None] * gains[:, None]).reshape(len(gains), -1)
             total += (heights @ pairs).reshape(-1, size, size)
         else:

@@ -16,7 +16,12 @@ Smooth: TypeAlias = Callable[[Array, Indices], tuple[Array, Array]]
 
 _SMALLEST_STEP = 1e-3
 """As a share of the way to the best corner. A climb that needs less has reached its peak."""
+_STEP_GROWTH, _STEP_SHRINKAGE = 1.5, 0.4
+"""After a step that gains, and one that does not. Their product is below 1, so a climb ends."""
 _BATCH_ENTRIES = 2**20
+"""Enough inputs in one call of a model to hide the call's fixed cost, in 8 MB."""
+_SAMPLED_POINTS, _FEWEST_SAMPLES, _MOST_SAMPLES = 2**13, 4, 256
+"""Random points for all rows together, which cost about as much as one scan, and for each row."""
 _SCAN_ENTRIES = 2**27
 """The input entries that one pass along every axis may cost."""
 _THOROUGH_ENTRIES = 2**24
@@ -24,6 +29,7 @@ _THOROUGH_ENTRIES = 2**24
 _DIFFERENCE_STEP = 0.02
 """As a share of the radius; long enough for a model in single precision to show its slope."""
 _SHARED_POINTS = 16
+"""Rows that are not scanned try the best changes of so many rows that are."""
 
 
 class Extremes:
@@ -97,7 +103,7 @@ def ascend(
         z[better], heights[better], gains[better] = (
             each[better] for each in (trial, new_heights, new_gains)
         )
-        lengths = np.minimum(lengths * np.where(better, 1.5, 0.4)[:, None], 1.0)
+        lengths = np.minimum(lengths * np.where(better, _STEP_GROWTH, _STEP_SHRINKAGE)[:, None], 1)
 
 
 def ascend_from_random(
@@ -119,7 +125,8 @@ def offer(extremes: Extremes, function: Values, climbs: Indices, z: Array) -> No
 def sample(extremes: Extremes, function: Values, rng: np.random.Generator) -> None:
     """Try random corners and inner points, each with its mirror image."""
     reach, n_rows = extremes.reach, len(extremes.rows) // 2
-    count = int(np.clip(min(2**13, _BATCH_ENTRIES // reach.n_inputs) // n_rows, 4, 256))
+    total = min(_SAMPLED_POINTS, _BATCH_ENTRIES // reach.n_inputs)
+    count = int(np.clip(total // n_rows, _FEWEST_SAMPLES, _MOST_SAMPLES))
     group = max(1, min(count // 2, _BATCH_ENTRIES // (n_rows * reach.n_inputs)))
     for batch in range(count // group):
         z = reach.random_corners(group * n_rows, rng)

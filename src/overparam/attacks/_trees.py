@@ -13,6 +13,7 @@ from overparam.models import Reach
 _MAX_VISITS = 200
 """Each visit predicts with the whole model, so a large forest is only partly visited."""
 _MAX_PATHS = 2**18
+"""The paths that are followed at once; a wide threat can reach every leaf from every row."""
 
 
 def visit_leaves(
