@@ -1,37 +1,50 @@
-"""The one rule for what is only rounding. Every scale, threat and solver asks it."""
+"""The one rule for what is only rounding. Every scale, threat and solver asks it.
+
+Each entry of a table is off by a few steps of the precision that its column was computed in,
+double or single. A column is constant if it varies by no more than that, and a direction ``v``
+is null if ``X @ v`` does. Neither depends on the columns' units. Short decimals and whole numbers
+are taken as exact.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from overparam._arrays import EPS, power_of_two, slices
-from overparam._typing import Array, Mask, MatrixLike
+from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_array_with_gaps
 
-_DOUBLE_STEPS = 128
-"""Sums of thousands of terms, and numbers printed to 15 digits, stay within this many steps."""
-_SINGLE_STEPS = 16
-"""Fewer, because single precision has few digits to spare for a real spread."""
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
-_REMAINDER_STEPS = 256
-_REMAINDER_GRID = (2.0**-70, 2.0**-22)
-"""A cancellation of everyday numbers leaves a few multiples of a power of two in this range."""
+_DOUBLE_SPAN = 128 * EPS
+"""Sums of thousands of terms, and numbers printed to 15 digits, span this share of their size."""
+_SINGLE_SPAN = 16 * _SINGLE_EPS
+"""Fewer steps, because single precision has few digits to spare for a real spread."""
+_ERRORS_IN_A_SPAN = 4
+"""Errors span about two of their standard deviations on each side."""
+_LEAST_ERROR = 1024 * EPS
+"""As a share of a column's deviation. It covers a solver's arithmetic, and an offset of a few
+thousand deviations that a scaler has removed, and still resolves a condition number of 1e12."""
+_REMAINDER_SIZES = (2.0**-70, 2.0**-14)
+_REMAINDER_BITS = 8
+"""Everyday numbers that cancel leave a remainder of such a size, with only this many bits."""
+_WHOLE_SINGLE = 2.0**26
+"""Whole numbers beyond this are rarely float32 values by chance."""
+_SAMPLED_ROWS = 32
+"""The digits of so many rows show a column's precision beyond chance."""
 _BLOCK_ENTRIES = 2**22
 
 
 def is_constant(X: Array) -> Mask:
-    """Return which columns of a float matrix vary by rounding alone. NaN cells are skipped.
-
-    Whole numbers are taken as exact. Other columns count as constant if they span only a few
-    steps of the precision that they were computed in, or are the remainder of a cancellation.
-    """
-    lowest, highest = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
-    span, size = np.nan_to_num(highest - lowest), np.maximum(highest, -lowest)
-    constant: Mask = span == 0
-    limit = np.maximum(_SINGLE_STEPS * _SINGLE_EPS * size, _REMAINDER_STEPS * _REMAINDER_GRID[1])
-    doubtful = np.flatnonzero(~constant & (span <= limit))
-    for block in slices(len(doubtful), max(1, _BLOCK_ENTRIES // len(X))):
-        columns = doubtful[block]
-        values = np.where(np.isnan(X[:, columns]), lowest[columns], X[:, columns])
-        constant[columns] = _varies_by_rounding(values, span[columns], size[columns])
+    """Return which columns of a float matrix vary by rounding alone. NaN cells are skipped."""
+    # A few rows already show that most columns vary, which saves a pass over the rest.
+    span, size = _span_and_size(X[:: math.isqrt(len(X))])
+    suspects = np.flatnonzero(span <= np.maximum(_SINGLE_SPAN * size, 2 * _REMAINDER_SIZES[1]))
+    constant = np.zeros(X.shape[1], dtype=bool)
+    for block in slices(len(suspects), max(1, _BLOCK_ENTRIES // len(X))):
+        constant[suspects[block]] = _varies_by_rounding(X[:, suspects[block]])
     return constant
 
 
@@ -67,32 +80,187 @@ def column_spread(X: MatrixLike) -> Array:
     return np.where(is_constant(table), 0.0, _column_norms(deviations) / np.sqrt(present))
 
 
-def _varies_by_rounding(values: Array, span: Array, size: Array) -> Mask:
-    is_exact = (values == np.rint(values)).all(axis=0) & (size < 2.0**53)
-    rounded = span <= _DOUBLE_STEPS * EPS * size
-    near = np.flatnonzero(~rounded & (span <= _SINGLE_STEPS * _SINGLE_EPS * size))
-    rounded[near] = [_is_single_precision(values[:, column]) for column in near]
-    finest, coarsest = _REMAINDER_GRID
-    step = 2 * power_of_two(span) / _REMAINDER_STEPS
-    small = np.flatnonzero((size <= 2 * span) & (finest <= step) & (step <= coarsest))
-    rounded[small] |= (values[:, small] % step[small] == 0).all(axis=0)
-    return np.asarray(rounded & ~is_exact)
+def centred(values: Array, shares: Array | None = None) -> tuple[Array, Array]:
+    """Return a centred copy of a vector or matrix, and its mean. Constant columns become 0.
+
+    ``shares`` are the rows' weights, and sum to 1.
+    """
+    shares = np.full(len(values), 1 / len(values)) if shares is None else shares
+    # A second pass removes the first's rounding. Measuring from one row instead would cost every
+    # row digits if that row is an outlier.
+    mean = shares @ values
+    deviations = values - mean
+    rest = shares @ deviations
+    deviations -= rest
+    constant = is_constant((values if shares.all() else values[shares > 0]).reshape(-1, mean.size))
+    deviations.reshape(len(values), -1)[:, constant] = 0
+    return deviations, mean + rest
 
 
-def _is_single_precision(column: Array) -> bool:
-    """Return whether the values are those of float32, stored as such or printed from it."""
-    distinct = np.unique(column)
-    if len(distinct) > 2 * _SINGLE_STEPS + 1 or np.abs(distinct).max() > np.finfo(np.float32).max:
-        return False
-    single = distinct.astype(np.float32)
-    return bool(np.all((single == distinct) | (single.astype(str).astype(np.float64) == distinct)))
+def column_sizes(X: Any) -> Array:
+    """Return the root mean square of each column of a dense or CSR matrix."""
+    if not hasattr(X, "toarray"):
+        return _column_norms(X) / math.sqrt(len(X))
+    unit = power_of_two(np.abs(X.data).max(initial=0.0))
+    with np.errstate(invalid="ignore"):
+        squares = np.bincount(X.indices, (X.data / unit) ** 2, X.shape[1])
+    sizes: Array = np.sqrt(squares) * (unit / math.sqrt(X.shape[0]))
+    return sizes
 
 
-def _column_norms(deviations: Array) -> Array:
-    with np.errstate(over="ignore"):
-        norms: Array = np.sqrt(np.einsum("ij,ij->j", deviations, deviations))
-    # Squares overflow or underflow outside this range.
-    if len(unsafe := np.flatnonzero((norms <= 1e-140) | (norms >= 1e140))):
-        unit = power_of_two(np.abs(deviations[:, unsafe]).max(axis=0))
-        norms[unsafe] = unit * np.linalg.norm(deviations[:, unsafe] / unit, axis=0)
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """What a table shows of its own precision. Read it before centring, scaling or weighting."""
+
+    sizes: Array
+    """Each column's root mean square, which its errors are a share of."""
+    signal: Array
+    """The same as a fit sees it, so about the mean if it has an intercept; 0 if only rounding."""
+    sample: Any
+    """Some of the rows, dense or sparse, whose digits show each column's precision."""
+
+    @classmethod
+    def of(
+        cls, X: Any, fit_intercept: bool, moments: tuple[Array, Array] | None = None
+    ) -> "Rounding":
+        """Read a finite matrix, dense or CSR.
+
+        ``moments`` are each column's mean and root mean square, if they are known already.
+        """
+        means, sizes = moments or (np.full(X.shape[0], 1 / X.shape[0]) @ X, column_sizes(X))
+        varying = 1 - (means / np.where(sizes > 0, sizes, 1.0)) ** 2
+        signal = sizes * np.sqrt(np.abs(varying)) if fit_intercept else sizes.copy()
+        # Only these can be constant, and only these lose digits in the subtraction above.
+        is_level = varying < _SINGLE_SPAN
+        unclear = (is_level & fit_intercept) | (~is_level & (sizes <= _REMAINDER_SIZES[1]))
+        if len(columns := np.flatnonzero(unclear & (sizes > 0))):
+            spreads = column_spread(X[:, columns])
+            signal[columns] = spreads if fit_intercept else sizes[columns] * (spreads > 0)
+        return cls(sizes, signal, X[:: max(1, X.shape[0] // _SAMPLED_ROWS)])
+
+    def select(self, columns: Indices | Mask | slice) -> "Rounding":
+        """Return the rounding of ``X[:, columns]``."""
+        return Rounding(self.sizes[columns], self.signal[columns], self.sample[:, columns])
+
+    def divided(self, divisors: Array | float) -> "Rounding":
+        """Return the rounding of ``X / divisors``, where a divisor of 0 leaves a column of 0."""
+        divisors = np.where(np.greater(divisors, 0), divisors, np.inf)
+        return Rounding(self.sizes / divisors, self.signal / divisors, self.sample)
+
+    @cached_property
+    def errors(self) -> Array:
+        """How far an entry of each column may be off; 0 where the `signal` is."""
+        sample = self.sample.toarray() if hasattr(self.sample, "toarray") else self.sample
+        single = _is_single(sample) | _is_printed_single(sample)
+        return self._errors_at(np.where(single, _SINGLE_SPAN, _DOUBLE_SPAN))
+
+    @cached_property
+    def largest_errors(self) -> Array:
+        """`errors` if every column were float32. Most questions end here, with no digits read."""
+        return self._errors_at(_SINGLE_SPAN)
+
+    def hides(self, vectors: Array, lengths: Array | float, n_rows: int) -> Mask:
+        """Return whether ``X @ v``, of the given length, is only rounding, for each vector v."""
+
+        def within(errors: Array) -> Mask:
+            noise = _column_norms(np.atleast_2d(vectors * errors).T).reshape(vectors.shape[:-1])
+            return np.asarray(lengths <= math.sqrt(n_rows) * noise)
+
+        hidden = within(self.largest_errors)
+        return within(self.errors) if hidden.any() else hidden
+
+    def _errors_at(self, span: Array | float) -> Array:
+        # A column that is not constant is, on its own, a direction.
+        errors = np.minimum(self.sizes * span, self.signal) / _ERRORS_IN_A_SPAN
+        return np.maximum(errors, _LEAST_ERROR * self.signal)
+
+
+def noise_gain(shape: tuple[int, int], rank: Any) -> Array:
+    """Return the largest singular value that errors of size 1 add beside ``rank`` true ones."""
+    gain: Array = np.sqrt(np.maximum(shape[0] - rank, 1)) + np.sqrt(np.maximum(shape[1] - rank, 1))
+    return gain
+
+
+def _column_norms(X: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms: Array = np.sqrt(np.einsum("ij,ij->j", X, X))
+        # Squares overflow or underflow outside this range.
+        if len(unsafe := np.flatnonzero((norms <= 1e-140) | (norms >= 1e140))):
+            columns = X[:, unsafe]
+            unit = power_of_two(np.abs(columns).max(axis=0, initial=0.0))
+            norms[unsafe] = unit * np.linalg.norm(columns / unit, axis=0)
     return norms
+
+
+def _span_and_size(X: Array) -> tuple[Array, Array]:
+    lowest, highest = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
+    size = np.fmax(np.maximum(highest, -lowest), 0.0)
+    with np.errstate(over="ignore"):
+        return np.fmax(highest - lowest, 0.0), size
+
+
+def _varies_by_rounding(values: Array) -> Mask:
+    span, size = _span_and_size(values)
+    constant: Mask = span == 0
+    if len(near := np.flatnonzero(~constant & (span <= _SINGLE_SPAN * size))):
+        ordered = np.sort(values[:, near], axis=0)
+        ordered = np.fmax.accumulate(ordered, axis=0)  # NaN sorts last, and is overwritten.
+        exact = _is_whole(ordered) & (size[near] < 2.0**53) & ~_is_single(ordered, unused_bits=24)
+        double = span[near] <= _DOUBLE_SPAN * size[near]
+        constant[near] = ~exact & (double | _takes_single_steps(ordered, size[near]))
+    least, most = _REMAINDER_SIZES
+    small = (size <= 2 * span) & (least <= size) & (size <= most)
+    if len(tiny := np.flatnonzero(small & ~constant)):
+        digits = np.frexp(np.nan_to_num(values[:, tiny]))[0] * 2**_REMAINDER_BITS
+        # A few terms are much smaller than the others, and leave more bits.
+        is_long = digits != np.rint(digits)
+        constant[tiny] = 4 * is_long.sum(axis=0) <= np.count_nonzero(digits, axis=0)
+    return constant
+
+
+def _takes_single_steps(ordered: Array, size: Array) -> Mask:
+    """Return which sorted columns move by the steps of float32, in whatever unit."""
+    gaps = np.diff(ordered, axis=0)
+    step = np.where(gaps > 0, gaps, np.inf).min(axis=0) / size / _SINGLE_EPS
+    # A few rows of a real spread could be as close by chance, but they would not repeat.
+    repeats = 2 * np.count_nonzero(gaps, axis=0) < len(gaps)
+    evident: Mask = repeats | _is_single(ordered) | _prints_as_single(ordered)
+    # Steps are from half an epsilon to one, and printing moves them by up to as much again.
+    return evident & (step >= 0.2) & (step <= 2.1)
+
+
+def _is_whole(values: Array) -> Mask:
+    return np.asarray((values == np.rint(values)).all(axis=0))
+
+
+def _fits(values: Array, bits: int) -> Mask:
+    """Return which columns hold numbers of that many bits, exact or printed to 15 digits."""
+    digits = np.frexp(values)[0] * 2.0**bits
+    return np.asarray((np.abs(digits - np.rint(digits)) <= 1e-14 * 2.0**bits).all(axis=0))
+
+
+def _is_single(values: Array, unused_bits: int = 2) -> Mask:
+    """Return which columns hold float32 values that, unlike 0.5 or 1000, need its last bits."""
+    single = _fits(values, 24)
+    found = values[:, single]
+    is_count = _is_whole(found) & (np.abs(found).max(axis=0) < _WHOLE_SINGLE)
+    single[single] = ~is_count & ~_fits(found, 24 - unused_bits)
+    return single
+
+
+def _prints_as_single(values: Array) -> Mask:
+    with np.errstate(over="ignore"):
+        printed = values.astype(np.float32).astype(str).astype(np.float64)
+    return np.asarray((printed == values).all(axis=0))
+
+
+def _is_printed_single(sample: Array) -> Mask:
+    """Return which columns are the shortest decimals of float32 values, beyond chance."""
+    with np.errstate(all="ignore"):
+        decade = 10.0 ** np.floor(np.log10(np.abs(sample)))
+        seven, nine = (np.nan_to_num(sample / decade * 10.0**places) for places in (6, 8))
+    # Any decimal of seven digits could be one, so the evidence is in those that are longer.
+    longer = np.count_nonzero(np.abs(seven - np.rint(seven)) > 1e-4, axis=0)
+    printed: Mask = (np.abs(nine - np.rint(nine)) < 1e-4).all(axis=0) & (longer >= 4)
+    printed[printed] = _prints_as_single(np.nan_to_num(sample[:, printed]))
+    return printed & ~_is_whole(sample)

@@ -7,10 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import Lasso, LinearRegression, Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import overparam as op
+from overparam.auditing import has_formula
+from overparam.estimators import TunedRegressor
 
 THREAT = op.Threat(radius=0.1)
 
@@ -201,3 +206,60 @@ def test_a_long_path_equals_its_penalties_taken_one_by_one(shape, sums):
     for alpha, risk in path.table[["alpha", "adversarial_risk"]].to_numpy()[::33]:
         single = op.leave_one_out(op.MinNormRegressor(alpha), X, Y, threat)
         assert risk == pytest.approx(single.adversarial_risk, rel=1e-9)
+
+
+def badly_scaled(n=30):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(5e6, 1e6, n), rng.random(n), np.arange(n) == 2]
+    return X, 10 * X[:, 1] + 0.1 * rng.normal(size=n)
+
+
+def plain(n=30, m=3):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n, m)), rng.normal(size=n)
+
+
+def weak_but_for_one_row():
+    X, y = plain()
+    X[:, 0] *= 1e-8
+    X[4, 0] = 1
+    return X, y
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(),
+        LinearRegression(fit_intercept=False),
+        Ridge(0.1),
+        Ridge([0.1]),
+        Ridge(0.1, solver="lsqr", tol=0.1),
+        make_pipeline(op.MinNormRegressor(0.1)),
+        make_pipeline(TunedRegressor("min-norm")),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("data", [plain(), plain(8, 20), badly_scaled(), weak_but_for_one_row()])
+def test_every_estimator_gets_what_refitting_it_gives(model, data):
+    X, y = data
+    expected = cross_val_predict(model, X, y, cv=LeaveOneOut())
+    assert_allclose(op.leave_one_out(model, X, y, THREAT).error, abs(y - expected), rtol=1e-6)
+
+
+def test_a_scale_sets_the_norm_and_its_zero_drops_a_column():
+    (X, y), scale = plain(8, 20), np.arange(20.0)
+    model = make_pipeline(TunedRegressor("min-norm", scale=scale))
+    worst = refit(X[:, 1:] / scale[1:], y, op.Threat(radius=0.1, scale=1 / scale[1:]))[1]
+    assert has_formula(model, X)
+    assert_allclose(op.leave_one_out(model, X, y, THREAT).worst_error, worst)
+
+
+def test_the_formula_claims_only_what_it_can_give():
+    X = plain()[0]
+    assert has_formula(LinearRegression(), X)
+    assert has_formula(Ridge(), pd.DataFrame(X.astype(np.float32)))
+    assert not has_formula(LinearRegression(), X * [1, 1, 1e-17])
+    assert not has_formula(Ridge(solver="sag", random_state=0), X)
+    assert not has_formula(TunedRegressor("ridge"), X)
+    assert not has_formula(make_pipeline(StandardScaler(), op.MinNormRegressor()), X)
+    assert not has_formula(op.MinNormRegressor(), np.where(X > 1, np.nan, X))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import Ridge
 
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import (
@@ -31,9 +30,8 @@ from overparam.auditing._fold_fits import (
     stored_digest,
     unshuffled,
 )
-from overparam.auditing._leave_one_out import leave_one_out
+from overparam.auditing._leave_one_out import has_formula, leave_one_out
 from overparam.auditing._uncertainty import Blocks, chance_of_shared_changes
-from overparam.estimators import MinNormRegressor
 from overparam.jobs import Progress
 from overparam.losses import SQUARED_ERROR, Loss
 from overparam.splits import FoldPlan, as_numbers, label_duplicates, label_groups, plan_folds
@@ -217,18 +215,10 @@ def _refitted(task: Task, plan: FoldPlan) -> list[str]:
     """Return the models that no formula spares their fits."""
     if plan.trains is not None or task.groups is not None:
         return list(task.models)
-    names = [name for name, model in task.models.items() if not _has_formula(model)]
+    names = [name for name, model in task.models.items() if not has_formula(model, task.X)]
     # The formula leaves out duplicates together, but not other twins.
     is_apt = len(names) == len(task.models) or _has_only_duplicates(task, plan)
     return names if is_apt else list(task.models)
-
-
-def _has_formula(model: Estimator) -> bool:
-    """Return whether `leave_one_out` gives what refitting this very model would."""
-    if type(model) is Ridge:
-        is_direct = model.solver in ("auto", "cholesky", "svd") and not model.positive
-        return is_direct and isinstance(model.alpha, float | int) and model.alpha > 0
-    return type(model) is MinNormRegressor
 
 
 def _has_only_duplicates(task: Task, plan: FoldPlan) -> bool:

@@ -1,26 +1,36 @@
 """The exact leave-one-out adversarial risk of minimum norm and ridge."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import Pipeline
 
 from overparam._arrays import slices
-from overparam._typing import Array, DataFrame, Estimator, MatrixLike
+from overparam._rounding import column_spread
+from overparam._typing import Array, DataFrame, Estimator, Mask, MatrixLike
 from overparam._validation import (
+    as_finite_array,
     as_regression_data,
+    check_flag,
     check_number,
     column_names,
     target_names,
 )
 from overparam.auditing._result import AuditResult
-from overparam.estimators import MinNormRegressor
+from overparam.estimators import MinNormRegressor, TunedRegressor
 from overparam.solvers import LeftOutFits, require_room, threat_for
-from overparam.threat import Threat
+from overparam.threat import Threat, lp_norm
 
+_OWN = (MinNormRegressor, TunedRegressor)
 _CACHED_ENTRIES = 2**15
+_CUTOFF_MARGIN = 2.0
+"""`LinearRegression` surely keeps a singular value that is this much above its cutoff."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +58,18 @@ class LeaveOneOutPath:
 
 
 def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat) -> AuditResult:
-    """Audit each row against the model fitted without it, exactly and without refitting.
+    """Audit each row against the model fitted without it.
 
     Rows with equal features are left out together, since an interpolator would otherwise copy
-    the answer from a twin.
+    the answer from a twin. One decomposition gives all the fits. scikit-learn's estimators are
+    refitted for each row where they would give other fits, as `LinearRegression` does when it
+    cuts off a column in small units.
 
     Parameters
     ----------
     model : MinNormRegressor, Ridge or LinearRegression
-        Only its ``alpha`` and ``fit_intercept`` are read; it need not be fitted. For any other
-        model use ``compare(..., cv="loo")``, which refits.
+        It need not be fitted, and may be the only step of a pipeline. For any other model use
+        ``compare(..., cv="loo")``, which refits.
     X : array or DataFrame of shape (n_samples, n_features)
     y : array of shape (n_samples,) or (n_samples, n_targets)
     threat : Threat
@@ -73,14 +85,17 @@ def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat
     >>> result.error.round(6), result.worst_error.round(6)
     (array([1. , 0.5, 1. ]), array([1.2 , 0.65, 1.1 ]))
     """
-    alpha = _penalty(model)
+    if not _is_least_squares(estimator := _only_step(model)):
+        raise ValueError(
+            f"There is no leave-one-out formula for {model!r}; give a MinNormRegressor or a "
+            'Ridge, or use compare({"name": model}, X, y, threat, cv="loo"), which refits.'
+        )
     require_room(X, copies=4 + 2 * (np.shape(y)[1] if np.ndim(y) == 2 else 1))
     features, targets = as_regression_data(X, y)
     names = column_names(X)
     unit_threat = threat_for(threat, features, names).with_radius(1.0)
-    fits = LeftOutFits(features, targets, None, model.fit_intercept)
-    prediction, contributions = fits.predictions(alpha), fits.coefficients(alpha)
-    push = np.where(prediction >= fits.targets, threat.radius, -threat.radius)
+    prediction, contributions = _left_out_fits(estimator, X, features, targets)
+    push = np.where(prediction >= targets.reshape(prediction.shape), threat.radius, -threat.radius)
     X_adv, unit_shift = np.empty_like(contributions), np.empty_like(prediction)
     step = max(1, _CACHED_ENTRIES // features.shape[1])
     for rows in slices(len(features), step):
@@ -141,11 +156,102 @@ def leave_one_out_path(
     return LeaveOneOutPath(penalties, *fits.risks(penalties, threat))
 
 
-def _penalty(model: Estimator) -> float:
-    known = type(model) in (MinNormRegressor, Ridge, LinearRegression)
-    if not known or getattr(model, "positive", False):
-        raise ValueError(
-            f"There is no leave-one-out formula for {model!r}; give a MinNormRegressor or a "
-            'Ridge, or use compare({"name": model}, X, y, threat, cv="loo"), which refits.'
-        )
-    return check_number(getattr(model, "alpha", 0.0), "alpha")
+def has_formula(model: Estimator, X: MatrixLike) -> bool:
+    """Return whether `leave_one_out` gives this model's refits on ``X`` without making them."""
+    if not _is_least_squares(estimator := _only_step(model)):
+        return False
+    try:
+        features = as_finite_array(X, "X", ndim=2)
+    except ValueError:
+        return False  # The model's own fit reports text and gaps.
+    if type(estimator) in _OWN:
+        return True
+    if np.size(getattr(estimator, "alpha", 0.0)) > 1:
+        return False
+    # The fits are linear in the target, so any target shows whether they agree.
+    probe = np.random.default_rng(0).standard_normal(len(features))
+    return _agrees(estimator, X, features, probe, _formula(estimator, X, features, probe))
+
+
+def _only_step(model: Estimator) -> Estimator:
+    """Return the estimator inside a pipeline that does nothing else."""
+    while type(model) is Pipeline and len(model) == 1:
+        model = model[0]
+    return model
+
+
+def _is_least_squares(estimator: Estimator) -> bool:
+    """Return whether the estimator fits least squares or ridge. A subclass may do anything."""
+    if type(estimator) is TunedRegressor:
+        return bool(estimator.family == "min-norm")
+    known = type(estimator) in (MinNormRegressor, Ridge, LinearRegression)
+    return known and not getattr(estimator, "positive", False)
+
+
+class _Formula(NamedTuple):
+    """The left-out ridge fits to ``X / scale`` that an estimator's settings describe."""
+
+    fits: LeftOutFits
+    alpha: float
+    scale: Array | None
+
+
+def _formula(estimator: Estimator, X: MatrixLike, features: Array, y: Array) -> _Formula:
+    if type(estimator) is TunedRegressor:
+        unit = Threat(scale=estimator.scale).for_features(features.shape[1], column_names(X)).scale
+        scale = None if unit is None else np.where(unit > 0, unit, np.inf)
+        return _Formula(LeftOutFits(features, y, None, True, scale), 0.0, scale)
+    alpha = getattr(estimator, "alpha", 0.0)
+    if type(estimator) is Ridge:
+        alpha = np.ravel(alpha)[0]  # It may have one for each target, which `_agrees` finds out.
+    alpha = check_number(alpha, "alpha")
+    fit_intercept = check_flag(estimator.fit_intercept, "fit_intercept")
+    return _Formula(LeftOutFits(features, y, None, fit_intercept), alpha, None)
+
+
+def _left_out_fits(
+    estimator: Estimator, X: MatrixLike, features: Array, y: Array
+) -> tuple[Array, Array]:
+    """Return each row's prediction (n, targets) and coefficients (targets, n, m) without it."""
+    fits, alpha, scale = formula = _formula(estimator, X, features, y)
+    prediction, coefs = fits.predictions(alpha), fits.coefficients(alpha)
+    if scale is not None:
+        coefs /= scale
+    agrees = type(estimator) in _OWN or _agrees(estimator, X, features, y, formula)
+    for label in np.unique(fits.twins[fits.inexact_rows()] if agrees else fits.twins):
+        rows = fits.twins == label
+        coef, intercept = _refit(estimator, X, y, ~rows)
+        prediction[rows], coefs[:, rows] = features[rows] @ coef.T + intercept, coef[:, None]
+    return prediction, coefs
+
+
+def _agrees(
+    estimator: Estimator, X: MatrixLike, features: Array, y: Array, formula: _Formula
+) -> bool:
+    """Return whether one of scikit-learn's estimators gives the fits of the formula.
+
+    Its solver may stop early, or cut off a weak direction. Either shows most in the fit of the
+    worst condition.
+    """
+    fits = formula.fits
+    row, least = fits.least_kept()
+    own = _refit(estimator, X, y, fits.twins != fits.twins[row])[0]
+    eps = float(np.finfo(own.dtype).eps)
+    # Depending on its version, LinearRegression cuts at one of these shares of the largest.
+    cutoff = max(getattr(estimator, "tol", 0.0), max(features.shape) * eps)
+    if type(estimator) is LinearRegression and least < _CUTOFF_MARGIN * cutoff:
+        return False
+    difference = own - fits.coefficients(formula.alpha, [row])[:, 0]
+    return all(
+        np.all(lp_norm(difference * sizes, 2) <= math.sqrt(eps) * lp_norm(own * sizes, 2))
+        for sizes in (np.ones(features.shape[1]), column_spread(features))
+    )
+
+
+def _refit(estimator: Estimator, X: MatrixLike, y: Array, rows: Mask) -> tuple[Array, Array]:
+    """Return the coefficients and the intercept for each target, fitted to some of the rows."""
+    # The solver depends on whether X is sparse, and its precision on the type of the entries.
+    table = X.tocsr() if hasattr(X, "tocsr") else X if hasattr(X, "iloc") else np.asarray(X)
+    fitted = clone(estimator).fit(table[rows], y[rows])
+    coef = np.atleast_2d(fitted.coef_)
+    return coef, np.broadcast_to(fitted.intercept_, len(coef))

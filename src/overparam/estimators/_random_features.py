@@ -132,7 +132,10 @@ class RandomFeaturesRegressor(RegressorMixin, BaseEstimator):
         self, features: FeatureMap, X: Array, Y: Array, weights: Array | None, streamed: bool
     ) -> Solution:
         if not streamed:
-            return solve_min_norm(features.transform(X), Y, self.alpha, weights, self.fit_intercept)
+            values = features.transform(X)
+            return solve_min_norm(
+                values, Y, self.alpha, weights, self.fit_intercept, same_unit=True
+            )
         # Making a block and adding it to the Gram matrix alternate between two thread pools.
         with single_threaded_blas(when=len(X) < _THREADED_ROWS):
             return solve_nested(

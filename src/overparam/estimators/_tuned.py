@@ -138,8 +138,8 @@ class TunedRegressor(LinearModel):
         self._store_searches([(0.0, np.zeros(1), *np.full((2, 1), np.nan))] * Y.shape[1])
         if self.family == "mean":
             return np.zeros((Y.shape[1], X.shape[1])), Y[0] + (Y - Y[0]).mean(axis=0)
-        fit = solve_min_norm(X if scale is None else X / scale, Y)
-        return fit.coef / (1.0 if scale is None else scale), np.asarray(fit.intercept)
+        fit = solve_min_norm(X, Y, scale=scale)
+        return fit.coef, np.asarray(fit.intercept)
 
     def _store_searches(self, searches: list[tuple[Any, ...]]) -> None:
         found = map(per_target, zip(*searches, strict=True))

@@ -18,5 +18,4 @@ from ._path import path_memory as path_memory
 from ._path import solve_path as solve_path
 from ._pls_path import pls_path as pls_path
 from ._spectrum import Spectrum as Spectrum
-from ._spectrum import centred as centred
 from ._spectrum import decompose as decompose

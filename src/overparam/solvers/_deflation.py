@@ -37,6 +37,10 @@ class DeflatedInverse:
     def refinements(self) -> int:
         return self.filled.refinements
 
+    @property
+    def least(self) -> float:
+        return self.filled.least
+
     def solve(self, rhs: Array, step: int = 0) -> Array:
         return self._project(self.filled.solve(self._project(rhs)))
 

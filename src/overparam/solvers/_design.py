@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from overparam._rounding import Rounding
 from overparam._typing import Array
 
 Block: TypeAlias = Any
@@ -44,3 +45,6 @@ class Design:
     right: Array | None = None
     offsets: Array | None = None
     """What was subtracted from each column of the base, whose rounding error stayed behind."""
+    rounding: Rounding | None = None
+    """That of the table whose columns make the base. Without it the columns share one unit, as
+    drawn or computed features do, and a column far shorter than the others is rounding."""

@@ -35,6 +35,16 @@ class CholeskyInverse:
     """An estimate from below, for the Gram matrix."""
     route = "cholesky"
 
+    @property
+    def least(self) -> float:
+        """The least singular value of S, from below."""
+        return math.sqrt(self.least_eigenvalue)
+
+    @property
+    def least_by_column(self) -> Array:
+        """Lengths with ``||S @ v|| >= ||lengths * v||``, in proportion to those of the columns."""
+        return self.least * (self.row_scale.max() / self.row_scale[:, 0])
+
     def solve(self, rhs: Array, step: int = 0) -> Array:
         return solve_with_factor(self.factor, rhs * self.row_scale) * self.row_scale
 
@@ -46,6 +56,8 @@ class SpectralInverse:
     factor: Array
     directions: tuple[int, ...]
     """How many leading directions the first solve, and then each refinement, acts on."""
+    least: float = 0.0
+    """The least singular value that was kept."""
     route = "svd"
 
     @property
@@ -157,7 +169,7 @@ def spectral_inverse(
         # The first solve errs by eps * cond**2, and each refinement gains eps * cond.
         steps = math.ceil(math.log(reach) / -math.log(4 * EPS * reach))
         directions += [rank] * min(steps, _MAX_REFINEMENTS)
-    return SpectralInverse(vectors / roots[:, None], tuple(directions))
+    return SpectralInverse(vectors / roots[:, None], tuple(directions), float(values[-1]))
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -80,6 +80,7 @@ def solve_path_with_intercept(
         left=None if design.left is None else contrast(design.left[:n_rows]),
         right=design.right,
         offsets=means[-1],
+        rounding=design.rounding,
     )
     solutions = []
     for problem, solution in zip(design.problems, solve_path(reduced, alpha), strict=True):

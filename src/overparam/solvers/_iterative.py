@@ -3,8 +3,10 @@
 import math
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, lsmr
 
+from overparam._rounding import Rounding
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array
 from overparam.solvers._design import Block
@@ -16,6 +18,8 @@ _CONVERGED = (0, 1, 2, 4, 5)
 _MAX_CONDITION = 1e4
 _PROVEN_ERROR = 1e-10
 _MAX_ITERATIONS = 20_000
+_SHORTEST_SEEN = 1e-7
+"""An iteration can meet its tolerance without seeing a column this much shorter than another."""
 _DENSE_FLOPS_PER_ENTRY = 400
 """Roughly the dense arithmetic that fits into the time an iteration spends on a stored entry."""
 _DENSE_FLOPS_PER_GRAM_ENTRY = 4000
@@ -23,7 +27,7 @@ _DENSE_FLOPS_PER_GRAM_ENTRY = 4000
 
 
 def solve_iteratively(
-    X: Block, left: Array, right: Array, targets: Array, alpha: float
+    X: Block, left: Array, right: Array, targets: Array, alpha: float, rounding: Rounding
 ) -> Solution | None:
     """Fit to ``X + outer(left, right)`` from products with vectors alone.
 
@@ -32,8 +36,12 @@ def solve_iteratively(
     cost = _DENSE_FLOPS_PER_ENTRY * (X.nnz + sum(X.shape)) * targets.shape[1]
     order = min(X.shape)
     budget = min(order**2 * (order + _DENSE_FLOPS_PER_GRAM_ENTRY) // cost, _MAX_ITERATIONS)
-    if budget < 10:
+    live = rounding.signal > 0
+    shortest = rounding.signal.min(where=live, initial=np.inf) + math.sqrt(alpha / X.shape[0])
+    if budget < 10 or shortest < _SHORTEST_SEEN * rounding.signal.max():
         return None
+    if not live.all():
+        X, right = X @ sparse.diags_array(1.0 * live), right * live
     coefs, squares = [], 0.0
     with single_threaded_blas():
         # A penalty far below the mean eigenvalue would prove nothing about the error.

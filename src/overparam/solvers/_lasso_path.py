@@ -3,24 +3,28 @@
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 
+from overparam._rounding import Rounding
 from overparam._typing import Array
 
 _TIE = 1e-10
+_NEARLY_DEPENDENT = 1e-4
+"""Only a column that adds less than this share of its square is tested for adding rounding."""
 _STEPS_PER_RANK = 50
 
 
-def lasso_path(X: Array, y: Array, penalties: Array) -> Array:
+def lasso_path(X: Array, y: Array, penalties: Array, rounding: Rounding | None = None) -> Array:
     """Minimize ``||y - X @ coef||**2 / (2 n) + penalty * ||coef||_1`` for decreasing penalties.
 
     Returns shape (n_penalties, n_features). Coordinate descent crawls on spectra, and
     scikit-learn's LARS stops early on dependent columns; here those just stay out of the fit.
+    ``rounding`` is that of the table before it was centred, in the units of ``X``.
     """
     path = np.zeros((len(penalties), X.shape[1]))
     stops = penalties * len(X)
     correlations = y @ X
     level = np.abs(correlations).max()
     done = np.count_nonzero(stops >= level)
-    active = _ActiveSet(X)
+    active = _ActiveSet(X, rounding)
     for _ in range(_STEPS_PER_RANK * min(X.shape)):
         if done == len(stops):
             break
@@ -59,8 +63,8 @@ def _steps_to_enter(level: float, correlations: Array, decay: Array) -> Array:
 class _ActiveSet:
     """The columns in the fit, their products with every column, and their Cholesky factor."""
 
-    def __init__(self, X: Array) -> None:
-        self._X = X
+    def __init__(self, X: Array, rounding: Rounding | None) -> None:
+        self._X, self._rounding = X, rounding
         self._gram = X.T @ X if len(X) >= X.shape[1] else None
         self._products = np.empty((min(X.shape), X.shape[1]))
         self._factor = np.zeros((0, 0), order="F")
@@ -85,6 +89,11 @@ class _ActiveSet:
         remainder = products[column] - border @ border
         if remainder <= _TIE * products[column]:
             return
+        if self._rounding and size and remainder < _NEARLY_DEPENDENT * products[column]:
+            combination = np.zeros(len(products))
+            combination[self.columns], combination[column] = dtrtrs(self._factor, border)[0], -1
+            if self._rounding.hides(combination, remainder**0.5, len(self._X)):
+                return
         factor = np.zeros((size + 1, size + 1), order="F")
         factor[:size, :size], factor[:size, size] = self._factor, border
         factor[size, size] = np.sqrt(remainder)

@@ -6,18 +6,20 @@ import numpy as np
 
 from overparam._arrays import project_off
 from overparam._memory import require_memory
+from overparam._rounding import Rounding, centred
 from overparam._typing import Array, Mask, MatrixLike
 from overparam._validation import as_non_negative
-from overparam.solvers._factors import rank_cutoff
 from overparam.solvers._merged_rows import merge_rows
 from overparam.solvers._rank_one_shifts import RankOneShifts
-from overparam.solvers._spectrum import centred, decompose
+from overparam.solvers._spectrum import decompose
 from overparam.splits import label_duplicates
 from overparam.threat import Threat, check_threat, lp_norm
 
 N_PENALTIES = 50
 # Below this, 1 - leverage has lost too many digits to be taken from the subtraction.
 _LITTLE_SLACK = 1e-3
+_GRADED = 1e-5
+"""Beside a column this much shorter, the formula's errors can grow 1e10-fold."""
 
 
 class LeftOutFits:
@@ -26,10 +28,18 @@ class LeftOutFits:
     With centred ``X = U S V'``, ``P`` the projection off ``U`` and the constant,
     ``G = U (S**2 + alpha)**-1 U'`` and ``M = P + alpha G``, the residual of a left-out row is
     ``(M y)_i / M_ii``, or ``(G y)_i / G_ii`` if ``P_ii`` is zero. Its coefficients are a rank-one
-    change of the full fit's. Rows of weight 0 are in no fit and get the full one.
+    change of the full fit's. Rows of weight 0 are in no fit and get the full one. With a ``scale``,
+    the fits and their coefficients are those of ``X / scale``.
     """
 
-    def __init__(self, X: Array, y: Array, weights: Array | None, fit_intercept: bool) -> None:
+    def __init__(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        fit_intercept: bool,
+        scale: Array | None = None,
+    ) -> None:
         self.targets = y.reshape(len(y), -1)
         self.weights = np.ones(len(y)) if weights is None else weights
         self.twins = label_duplicates(X)
@@ -47,6 +57,9 @@ class LeftOutFits:
         idle, targets = X[~self._fitted], self._means[self._fitted]
         if len(idle):
             X, totals = X[self._fitted], totals[self._fitted]
+        self._rounding = Rounding.of(X, fit_intercept).divided(totals.mean() ** -0.5)
+        if scale is not None:
+            X, idle, self._rounding = X / scale, idle / scale, self._rounding.divided(scale)
         self._x_mean, self._y_mean = np.zeros(X.shape[1]), np.zeros(targets.shape[1])
         if fit_intercept:
             X, self._x_mean = centred(X, totals / totals.sum())
@@ -55,14 +68,34 @@ class LeftOutFits:
         if (totals != 1).any():
             X, targets = X * self._roots, targets * self._roots
 
-        self.spectrum = decompose(X, fit_intercept, totals.sum() ** 0.5 * self._x_mean)
+        self.spectrum = decompose(X, fit_intercept, self._rounding)
         left = self._left = self.spectrum.left
         if len(idle):
             self._left = np.zeros((len(self._fitted), left.shape[1]))
             self._left[self._fitted] = left
         self._squares, self._projected = left**2, targets.T @ left
         basis = np.c_[left, self._roots / lp_norm(self._roots.T, 2)] if fit_intercept else left
-        self._slack, self._unexplained, self._alone = self._outside(basis, targets, X.shape[1])
+        self._slack, self._unexplained, self._alone = self._outside(basis, targets)
+
+    def least_kept(self) -> tuple[int, float]:
+        """Return the row whose absence weakens the table most, and a bound on what it leaves.
+
+        No left-out fit keeps a singular value below that share of the table's largest.
+        """
+        slack = np.where(self._alone, 1.0, self._slack[:, 0])
+        weakest = np.flatnonzero(self._fitted)[self._slack.argmin()]
+        least = self.spectrum.values.min(initial=1.0) * slack.min() ** 0.5
+        return int(np.argmax(self.twins == weakest)), float(least)
+
+    def inexact_rows(self) -> Mask:
+        """Return the rows whose fits lose digits, since they take with them a direction that
+        columns of very different sizes share."""
+        signal = self._rounding.signal
+        shortest = signal.min(where=signal > 0, initial=np.inf)
+        is_graded = shortest < _GRADED * signal.max() and self.spectrum.values.min() < _GRADED
+        inexact = np.zeros(len(self._fitted), dtype=bool)
+        inexact[self._fitted] = self._alone & is_graded
+        return inexact[self.twins]
 
     def full_fit(self, alpha: float) -> tuple[Array, Array]:
         """Return the coefficients and intercepts, for each target, with no row left out."""
@@ -77,18 +110,24 @@ class LeftOutFits:
             predictions[~self._fitted] = self._y_mean + self._idle @ self.full_fit(alpha)[0].T
         return predictions[self.twins]
 
-    def coefficients(self, alpha: float) -> Array:
-        """Return the coefficients without each row: (n_targets, n_samples, n_features)."""
-        updates = self._updates(alpha)[self.twins].T[..., None]
-        coordinates = self._projected[:, None] - updates * self._left[self.twins]
+    def coefficients(self, alpha: float, rows: list[int] | slice = slice(None)) -> Array:
+        """Return the coefficients without each row: (n_targets, n_rows, n_features)."""
+        twins = self.twins[rows]
+        updates = self._updates(alpha)[twins].T[..., None]
+        coordinates = self._projected[:, None] - updates * self._left[twins]
         coordinates *= self.spectrum.gains(alpha)
-        stacked = coordinates.reshape(self.targets.size, coordinates.shape[2])
-        return self.spectrum.coef(stacked).reshape(*self.targets.T.shape, -1)
+        stacked = coordinates.reshape(updates.size, coordinates.shape[2])
+        return self.spectrum.coef(stacked).reshape(*updates.shape[:2], -1)
 
     def risks(self, alphas: Array, threat: Threat) -> tuple[Array, Array]:
         """Return the clean and the adversarial risk at each penalty."""
-        shares = self.weights / self.weights.sum() / self.targets.shape[1]
-        risks = np.empty((2, len(alphas)))
+        clean, worst = self.target_risks(alphas, threat).mean(axis=1)
+        return clean, worst
+
+    def target_risks(self, alphas: Array, threat: Threat) -> Array:
+        """Return `risks` for each target, of shape (2, n_targets, n_alphas)."""
+        shares = self.weights / self.weights.sum()
+        risks = np.empty((2, self.targets.shape[1], len(alphas)))
         shifts = np.zeros((len(alphas), *self._means.shape))
         if threat.radius:
             updates = np.array([self._updates(alpha) for alpha in alphas])
@@ -98,8 +137,8 @@ class LeftOutFits:
         for index, shift in enumerate(shifts):
             errors = np.abs(self.targets - self.predictions(alphas[index]))
             for risk, each in zip(risks, (errors, errors + shift[self.twins]), strict=True):
-                risk[index] = (shares @ each**2).sum()
-        return risks[0], risks[1]
+                risk[:, index] = shares @ each**2
+        return risks
 
     def penalties(self, alphas: MatrixLike | None) -> Array:
         """Return the user's penalties, checked, or a grid that suits the data."""
@@ -122,7 +161,7 @@ class LeftOutFits:
         updates[self._fitted] = self._residuals(alpha)
         return updates
 
-    def _outside(self, basis: Array, targets: Array, n_features: int) -> tuple[Array, Array, Mask]:
+    def _outside(self, basis: Array, targets: Array) -> tuple[Array, Array, Mask]:
         """Return ``diag(P)``, ``P y``, and which rows take a direction with them when they go."""
         n = len(basis)
         if basis.shape[1] == n:
@@ -135,10 +174,10 @@ class LeftOutFits:
         axes = project_off(axes, basis.T)
         lengths = lp_norm(axes, 2)
         slack[tight], unexplained[tight] = lengths**2, axes @ unexplained
-        # This is about the least singular value without the row, which a refit would cut off.
-        remaining = lengths / lp_norm(self.spectrum.left[tight] / self.spectrum.values, 2).clip(1)
+        # These coefficients predict 1 in a tight row, and only `lengths` in all the others.
+        coefs = self.spectrum.coef(self.spectrum.left[tight] * self.spectrum.gains(0.0))
         alone = np.zeros(n, dtype=bool)
-        alone[tight] = remaining <= rank_cutoff((n, n_features))
+        alone[tight] = self._rounding.hides(coefs, lengths, n)
         slack[alone], unexplained[alone] = 0, 0
         return slack[:, None], unexplained, alone
 

@@ -1,5 +1,6 @@
 """Equal rows as one weighted row. Left apart, they make a wide Gram matrix singular."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from overparam._rounding import Rounding
 from overparam._typing import Array, Indices
 from overparam.solvers._design import Design, Problem, Size
 from overparam.solvers._intercept import solve_path_with_intercept
@@ -45,15 +47,16 @@ def solve_nested(
     scales: Mapping[Size, float],
     alpha: float,
     fit_intercept: bool,
+    rounding: Rounding | None = None,
 ) -> list[Solution]:
     """Fit ``Y[:n]`` on ``scale * base[:n, :m]`` at each size.
 
     ``columns(rows, m)`` yields blocks that cover the first ``m`` columns of the base on some of its
-    rows, and equal rows have equal ``labels``.
+    rows, and equal rows have equal ``labels``. ``rounding`` is as in `Design`.
     """
     if len(np.unique(labels)) == len(Y) or any(n < len(Y) for n, _ in scales):
         problems = [Problem(size, Y[: size.n_samples], scale) for size, scale in scales.items()]
-        design = Design(partial(columns, np.arange(len(Y))), problems)
+        design = Design(partial(columns, np.arange(len(Y))), problems, rounding=rounding)
         return (solve_path_with_intercept if fit_intercept else solve_path)(design, alpha)
 
     merged = merge_rows(labels, Y)
@@ -61,9 +64,12 @@ def solve_nested(
     roots = np.sqrt(counts)[:, None]
     targets = merged.Y if fit_intercept else merged.Y * roots
     problems = [Problem(Size(len(rows), m), targets, scale) for (_, m), scale in scales.items()]
+    if rounding is not None:
+        rounding = rounding.divided(math.sqrt(len(rows) / len(Y)))
+    design = Design(partial(columns, rows), problems, rounding=rounding)
     if fit_intercept:
-        fits = solve_path_with_intercept(Design(partial(columns, rows), problems), alpha, counts)
+        fits = solve_path_with_intercept(design, alpha, counts)
     else:
-        design = Design(lambda m: (block * roots for block in columns(rows, m)), problems)
-        fits = solve_path(design, alpha)
+        weighted = replace(design, columns=lambda m: (block * roots for block in columns(rows, m)))
+        fits = solve_path(weighted, alpha)
     return [replace(fit, train_risk=fit.train_risk * len(rows) / len(Y) + scatter) for fit in fits]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from overparam._memory import require_memory
+from overparam._rounding import Rounding
 from overparam._typing import Array
 from overparam._validation import as_finite_array
 from overparam.solvers._design import Block, Design, Problem, Size
@@ -31,12 +32,18 @@ def solve_min_norm(
     alpha: float = 0.0,
     sample_weight: Array | None = None,
     fit_intercept: bool = True,
+    *,
+    scale: Array | None = None,
+    same_unit: bool = False,
 ) -> Solution:
     """Minimise ``sum(w * (y - X @ coef - intercept)**2) + alpha * ||coef||**2``.
 
     Among equally good fits, the one with the least ``||coef||`` is returned. ``X`` is float64,
     dense or sparse, of shape (n, m). For ``y`` of shape (n,), ``coef`` is (m,) and ``intercept``
     a scalar; for (n, targets) they are (targets, m) and (targets,).
+
+    With a ``scale`` the norm is that of ``scale * coef``, and a 0 marks a constant column.
+    ``same_unit`` says that the columns are computed features, whose errors have one size.
     """
     X = sparse.csr_array(X) if sparse.issparse(X) else X
     targets, weights = y.reshape(len(y), -1), np.ones(len(y))
@@ -52,28 +59,38 @@ def solve_min_norm(
         X, targets, weights = X[rows], targets[rows], sample_weight[rows] / weight_unit
     alpha = alpha / weight_unit
 
-    squares = _column_squares(X)
-    x_unit, y_unit = 1.0, safe_unit(targets)
-    if not 1e-100 < squares.max() < 1e100:
-        x_unit = max(safe_unit(X, "X"), safe_unit(np.sqrt([alpha])) if alpha else 0.0)
-        X = X / x_unit
-        squares = _column_squares(X)
+    squares, y_unit = _column_squares(X), safe_unit(targets)
+    is_extreme = not 1e-100 < squares.max() < 1e100
+    if is_extreme:
+        safe_unit(X, "X")  # This reports NaN and infinity.
+    mean = np.full(len(targets), 1 / len(targets)) @ X
+    is_safe = not is_extreme and squares.min(where=mean != 0, initial=1.0) > 1e-280
+    moments = (mean, np.sqrt(squares / len(targets))) if is_safe else None
+    rounding = Rounding.of(X, fit_intercept, moments)
+    x_unit: Array | float = 1.0 if scale is None else np.where(scale > 0, scale, np.inf)
+    if is_extreme or scale is not None:
+        unit = safe_unit(np.append(rounding.sizes / x_unit, math.sqrt(alpha)))
+        x_unit, alpha = x_unit * unit, alpha / unit / unit
+        X = sparse.csr_array(X / x_unit) if sparse.issparse(X) else X / x_unit
+        mean, rounding, squares = mean / x_unit, rounding.divided(x_unit), _column_squares(X)
     targets = targets / y_unit
 
     x_mean, y_mean = np.zeros(X.shape[1]), np.zeros(targets.shape[1])
     total_weight, left, right = weights.sum(), np.zeros(len(weights)), x_mean
+    shares = weights / total_weight
     if fit_intercept:
-        X, x_mean, x_centre = _split_off_mean(X, weights, squares)
-        targets, y_mean, y_centre = _split_off_mean(targets, weights, np.zeros(1))
+        x_mean, y_mean = mean if sample_weight is None else shares @ X, shares @ targets
+        X, right = _split_off_mean(X, x_mean, shares, squares)
+        targets, y_centre = _split_off_mean(targets, y_mean, shares, np.zeros(1))
         targets, weights = targets - y_centre, weights[1:]
-        left, right = -np.sqrt(weights), x_centre
+        left = -np.sqrt(weights)
     if sample_weight is not None:
         roots = np.sqrt(weights)[:, None]
         X = sparse.csr_array(X.multiply(roots)) if sparse.issparse(X) else X * roots
-        targets = targets * roots
+        targets, rounding = targets * roots, rounding.divided((len(shares) / total_weight) ** 0.5)
 
     offsets = x_mean * math.sqrt(total_weight / max(len(targets), 1))
-    solution = _solve(X, left, right, offsets, targets, alpha / x_unit / x_unit)
+    solution = _solve(X, left, right, offsets, None if same_unit else rounding, targets, alpha)
     coef = solution.coef * y_unit / x_unit
     intercept = (y_mean - solution.coef @ x_mean) * y_unit
     train_risk = solution.train_risk * len(targets) / float(total_weight) * y_unit * y_unit
@@ -91,12 +108,18 @@ def _has_rows_to_merge(X: Block) -> bool:
 
 
 def _solve(
-    X: Block, left: Array, right: Array, offsets: Array, targets: Array, alpha: float
+    X: Block,
+    left: Array,
+    right: Array,
+    offsets: Array,
+    rounding: Rounding | None,
+    targets: Array,
+    alpha: float,
 ) -> Solution:
     """Fit to the matrix ``X + outer(left, right)``."""
     size = Size(*X.shape)
-    if sparse.issparse(X) and min(size) > _LARGE_SPARSE:
-        solution = solve_iteratively(X, left, right, targets, alpha)
+    if sparse.issparse(X) and min(size) > _LARGE_SPARSE and rounding:
+        solution = solve_iteratively(X, left, right, targets, alpha, rounding)
         if solution is not None:
             return solution
     require_memory(
@@ -105,7 +128,9 @@ def _solve(
         "reduce the rows or the columns, or raise alpha if the input is sparse",
     )
     problem = Problem(size, targets, mix=np.eye(1))
-    design = Design(lambda _: iter([X]), [problem], left[:, None], right[:, None], offsets)
+    design = Design(
+        lambda _: iter([X]), [problem], left[:, None], right[:, None], offsets, rounding
+    )
     return solve_path(design, alpha)[0]
 
 
@@ -125,19 +150,18 @@ def _column_squares(X: Block) -> Array:
     return squares
 
 
-def _split_off_mean(X: Block, weights: Array, squares: Array) -> tuple[Block, Array, Array]:
-    """Return rows and a centre whose difference is the contrasts, and the mean of ``X``."""
-    shares = weights / weights.sum()
-    mean = remainder = shares @ X
-    large = len(weights) * mean**2 > _LARGE_OFFSET * squares
+def _split_off_mean(X: Block, mean: Array, shares: Array, squares: Array) -> tuple[Block, Array]:
+    """Return rows and a centre whose difference is the contrasts."""
+    remainder = mean
+    large = len(shares) * mean**2 > _LARGE_OFFSET * squares
     is_sparse = sparse.issparse(X)
-    if large.any() or (not is_sparse and (X.size <= _CHEAP_COPY_ENTRIES or weights[-1] < 1)):
+    if large.any() or (not is_sparse and (X.size <= _CHEAP_COPY_ENTRIES or shares[-1] < shares[0])):
         # A constant column must become exactly zero, whatever rounding did to its mean.
         first_row = dense(X[:1])[0]
         shift = np.where(np.abs(mean - first_row) < 1e-12 * np.abs(mean), first_row, mean)
         if is_sparse:  # Only the columns with a large offset, which are nearly full already.
-            ones = sparse.csr_array(np.ones((len(weights), 1)))
+            ones = sparse.csr_array(np.ones((len(shares), 1)))
             shift = ones @ sparse.csr_array((shift * large)[None])
         X = X - shift
         remainder = shares @ X
-    return X[1:], mean, reflection_centre(dense(X[:1])[0], remainder, shares[0])
+    return X[1:], reflection_centre(dense(X[:1])[0], remainder, shares[0])

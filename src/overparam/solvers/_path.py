@@ -2,15 +2,20 @@
 
 Each problem's Gram matrix is a running sum. Its Cholesky factor, or failing that the SVD of a
 running QR triangle, gives a first solution, which is refined against the data itself until its
-error is about ``eps * cond(X)``.
+error is about ``eps * cond(X)``. Where that may have fitted a table's rounding, or lost a column
+in small units, the problem is solved again by the rule of `overparam._rounding`.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import sparse
 
-from overparam._arrays import EPS
+from overparam._arrays import EPS, slices
+from overparam._memory import require_memory
+from overparam._rounding import Rounding
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array
 from overparam.solvers._deflation import DeflatedInverse, deflated_inverse
@@ -22,11 +27,15 @@ from overparam.solvers._factors import (
     rank_cutoff,
     spectral_inverse,
 )
-from overparam.solvers._stream import Member, Stream
+from overparam.solvers._spectrum import can_trust, decompose_by_rule
+from overparam.solvers._stream import Member, Stream, dense
+from overparam.threat import lp_norm
 
 _FACTOR_BYTES = 2**27
 """Factors that wait for refinement are worked off whenever they fill this many bytes."""
 _THREADED_WIDTH = 2000
+_QR_BLOCK_ENTRIES = 2**18
+_COPIES_BY_RULE = 8
 _DEFLATED_ASPECT = 20
 """Up to this length for each unit of width, deflation's own passes cost less than an SVD."""
 
@@ -59,6 +68,8 @@ class _Task:
     noise: Array
     """The length of the rounding error in each column of the member."""
     rank: int = 0
+    least: Array | float = 0.0
+    """As in `can_trust`."""
     route: str = ""
     inverse: Inverse | None = None
     """Held only while refinements remain."""
@@ -70,12 +81,15 @@ class _Task:
 
     def solve(self, inverse: Inverse, turn: int) -> None:
         self.step = inverse.solve(self.rhs, turn)
-        self.rank, self.route = inverse.rank, inverse.route
+        self.rank, self.route, self.least = inverse.rank, inverse.route, inverse.least
+        n, m = self.problem.size
+        if isinstance(inverse, CholeskyInverse) and m <= n and inverse.least > 0:
+            self.least = inverse.least_by_column
         self.inverse = inverse if turn < inverse.refinements else None
 
     def solution(self) -> Solution:
         self.coef /= self.problem.scale
-        train_risk = float(np.vdot(self.residual, self.residual)) / self.residual.size
+        train_risk = float(np.vdot(self.residual, self.residual)) / self.problem.targets.size
         return Solution(
             self.coef.T, np.zeros(self.coef.shape[1]), train_risk, self.rank, self.route
         )
@@ -86,6 +100,7 @@ def solve_path(design: Design, alpha: float = 0.0) -> list[Solution]:
 
     Among equally good fits the one of least norm is returned. There is no intercept.
     """
+    design = _without_constants(design)
     tall: list[_Task] = []
     wide: list[_Task] = []
     solutions = {}
@@ -100,20 +115,79 @@ def solve_path(design: Design, alpha: float = 0.0) -> list[Solution]:
         if design.left is not None and design.right is not None and problem.mix is not None:
             left, right = design.left[:n], design.right[:m]
             mix = problem.mix @ right.T if m <= n else (left @ problem.mix).T
-        member, noise = Member(max(n, m), min(n, m), mix), np.zeros(min(n, m))
+        member, noise = Member(max(n, m), min(n, m), mix), _centring_noise(design, Size(n, m))
         (tall if m <= n else wide).append(_Task(problem, member, penalty, noise))
     if tall:
         base = leading_columns(design, max(task.member.width for task in tall))
-        if design.offsets is not None:
-            for task in tall:
-                n, m = task.problem.size
-                task.noise = EPS * n**0.5 * np.abs(design.offsets[:m])
         _solve_tall(Stream(lambda _: iter([base]), design.left), _by_length(tall))
     if wide:
         stream = Stream(lambda m: (block.T for block in design.columns(m)), design.right)
         _solve_wide(stream, _by_length(wide))
-    solutions |= {task.problem: task.solution() for task in tall + wide}
+    for task in tall + wide:
+        n, m = task.problem.size
+        rounding = design.rounding and design.rounding.select(slice(m))
+        if rounding and not can_trust(rounding, n, task.rank, task.least, task.alpha):
+            _solve_by_rule(design, task, rounding)
+        solutions[task.problem] = task.solution()
     return [solutions[problem] for problem in design.problems]
+
+
+def _without_constants(design: Design) -> Design:
+    """Return the design with exact zeros in the columns that are only rounding."""
+    if design.rounding is None or (live := design.rounding.signal > 0).all():
+        return design
+
+    def columns(count: int) -> Iterator[Block]:
+        start = 0
+        for block in design.columns(count):
+            kept = live[start : start + block.shape[1]]
+            start += block.shape[1]
+            if sparse.issparse(block):
+                yield block @ sparse.diags_array(1.0 * kept)
+            else:
+                yield block * kept if block[:, ~kept].any() else block
+
+    right = None if design.right is None else design.right * live[:, None]
+    return replace(design, columns=columns, right=right)
+
+
+def _centring_noise(design: Design, size: Size) -> Array:
+    """Return the length of the error that centring left in each column, or row if wide."""
+    (n, m), offsets = size, design.offsets
+    # In the rows of a table one column's offset would hide the others, so the rule judges those.
+    if offsets is None or (m > n and design.rounding):
+        return np.zeros(min(size))
+    if m <= n:
+        return EPS * math.sqrt(n) * np.abs(offsets[:m])
+    return np.full(n, EPS * lp_norm(offsets[:m], 2))
+
+
+def _solve_by_rule(design: Design, task: _Task, rounding: Rounding) -> None:
+    """Replace a task's solution by the one from `decompose_by_rule`."""
+    (n, m), targets = task.problem.size, task.problem.targets
+    require_memory(
+        8.0 * _COPIES_BY_RULE * min(n, m) * m,
+        f"Fitting {m:,} columns of very different sizes",
+        "bring the columns to similar scales",
+    )
+    base = leading_columns(design, m)
+
+    def matrix(rows: slice) -> Array:
+        part = dense(base[:n][rows, :m])
+        if design.left is None or design.right is None or task.problem.mix is None:
+            return part
+        return part + design.left[:n][rows] @ task.problem.mix @ design.right[:m].T
+
+    # A QR factorisation errs in each column by a share of that column, whatever the others are.
+    reduced = np.empty((0, m + targets.shape[1]))
+    for rows in slices(n, max(m, _QR_BLOCK_ENTRIES // m)):
+        reduced = np.vstack([reduced, np.c_[matrix(rows), targets[rows]]])
+        if len(reduced) > reduced.shape[1]:
+            reduced = np.linalg.qr(reduced, mode="r")
+    spectrum = decompose_by_rule(reduced[:, :m], n, rounding)
+    task.coef = spectrum.coef(reduced[:, m:].T @ spectrum.left * spectrum.gains(task.alpha)).T
+    task.residual = reduced[:, m:] - reduced[:, :m] @ task.coef
+    task.rank, task.route = len(spectrum.values), "svd"
 
 
 def path_memory(sizes: Sequence[Size]) -> float:

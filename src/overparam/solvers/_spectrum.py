@@ -1,11 +1,18 @@
-"""The singular values and vectors of a design, from which every ridge penalty follows."""
+"""The singular values and vectors of a table, from which every ridge penalty follows.
 
+Quick factorisations cut singular values at a share of the largest. `can_trust` says when that is
+what the rule of `overparam._rounding` gives, and `decompose_by_rule` applies the rule itself.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
 from overparam._arrays import EPS
+from overparam._rounding import Rounding, noise_gain
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array
 from overparam.solvers._factors import rank_cutoff, svd
@@ -15,6 +22,16 @@ from overparam.threat import lp_norm
 # of tall data are then subtracted from 1, so they need more digits.
 _LEAST_EIGENVALUE_WIDE, _LEAST_EIGENVALUE_TALL = 1e-6, 1e-4
 _THREADED_SIZE = 1000
+"""Smaller matrices are factored faster on one BLAS thread."""
+_QR_PANEL = 32
+_MAX_LEAK = 1e-6
+"""The share of a long column's coefficient that may come from rounding beside a short column."""
+_DAMPING = 100
+"""A ridge this much above the errors leaves a null direction under a thousandth of the fit."""
+_TIER = 16.0
+"""Columns whose errors are within this factor are factored together."""
+_SHORTEST = 1e-140
+"""Beside a column of size 1, a shorter one has a square that underflows, and is left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,38 +72,127 @@ class Spectrum:
         return np.append(0.0, np.geomspace(least, 1e3, count - 1) * unit**2)
 
 
-def centred(values: Array, shares: Array) -> tuple[Array, Array]:
-    """Return a centred copy and the weighted mean; a second pass removes the first's rounding."""
-    # Measuring from one row instead would cost every row digits if that row is an outlier.
-    mean = shares @ values
-    deviations = values - mean
-    deviations -= shares @ deviations
-    return deviations, mean
+def decompose(X: Array, is_centred: bool, rounding: Rounding | None = None) -> Spectrum:
+    """Decompose by the quickest method that tells signal from rounding.
 
-
-def decompose(X: Array, is_centred: bool, offsets: Array | None = None) -> Spectrum:
-    """Decompose through the smaller Gram matrix where that is accurate, else by the SVD.
-
-    ``offsets`` is the length of what centring took from each column; its rounding error stayed.
+    ``rounding`` is that of the table before it was centred, in the units of ``X``.
     """
-    if spectrum := _from_gram(X, is_centred):
+    rounding, n_rows = rounding or Rounding.of(X, False), len(X) - is_centred
+    if X[:, flat := rounding.signal == 0].any():
+        X = X * ~flat
+    spectrum = _from_gram(X, is_centred) or _from_svd(X, is_centred)
+    least = spectrum.unit * spectrum.values.min(initial=1.0)
+    if can_trust(rounding, n_rows, len(spectrum.values), least):
         return spectrum
+    return decompose_by_rule(X, n_rows, rounding)
+
+
+def can_trust(
+    rounding: Rounding, n_rows: int, rank: int, least: Array | float, alpha: float = 0.0
+) -> bool:
+    """Return whether a quick factorisation has kept no rounding and lost no short column.
+
+    It kept ``rank`` directions, the weakest of length ``least``. A factorisation of full rank
+    that no column's unit can affect gives that length for each column instead.
+    """
+    live = rounding.signal > 0
+    longest, root = float(rounding.signal.max()), math.sqrt(n_rows)
+    if longest == 0:
+        return True
+    shape, ridge = (n_rows, int(np.count_nonzero(live))), alpha / longest / longest
+    if not isinstance(least, np.ndarray):
+        shortest = root * float(rounding.signal.min(where=live, initial=longest))
+        if rank == min(shape):
+            shortest = max(shortest, least)
+        largest = float(rounding.sizes.max(where=live, initial=0.0))
+        if EPS * n_rows * (largest / longest) > _MAX_LEAK * ((shortest / longest) ** 2 + ridge):
+            return False
+
+    def is_clear_of(errors: Array) -> bool:
+        is_damped = ridge >= _DAMPING * root * (errors.max() / longest)
+        return bool(is_damped or (least >= errors * noise_gain(shape, rank - 1)).all())
+
+    return is_clear_of(rounding.largest_errors) or is_clear_of(rounding.errors)
+
+
+def decompose_by_rule(X: Array, n_rows: int, rounding: Rounding) -> Spectrum:
+    """Decompose the part of ``X`` that is not rounding, as accurately in short columns as in long.
+
+    ``X`` stands for ``n_rows`` independent rows; it may be centred, or the triangle of a QR.
+    The rank is found with each column in the unit of its errors. The least norm is then that of
+    the columns' own units, where the rounding of a long column can outweigh a short column. So
+    the long ones are given exact zeros along the directions that only shorter ones span.
+    """
+    live = rounding.signal > _SHORTEST * rounding.signal.max()
+    errors = rounding.errors[live]
+    units = _TIER ** np.ceil(np.log(errors / errors.max()) / math.log(_TIER))
+    errors = errors / units
+    with single_threaded_blas(when=min(X.shape) < _THREADED_SIZE):
+        left, values, right = _signal_svd(X[:, live] / units, errors, n_rows)
+        if units.min() < 1 and len(values):
+            coordinates, rank = values[:, None] * right, len(values)
+            for unit in np.unique(units)[1:] if rank < len(units) else ():
+                longer = units >= unit
+                # A lower threshold here leaves each direction the columns that carried it above.
+                spanned = _signal_svd(coordinates[:rank, longer], errors[longer] / 2, n_rows)[0]
+                if spanned.shape[1] < rank:
+                    turn = linalg.qr(spanned)[0]
+                    left[:, :rank] = left[:, :rank] @ turn
+                    coordinates[:rank] = turn.T @ coordinates[:rank]
+                    rank = spanned.shape[1]
+                    coordinates[rank:, longer] = 0
+                if rank == 0:
+                    break
+            turn, values, right = _graded_svd(coordinates * units)
+            left = left @ turn
+    rows, unit = np.zeros((len(values), X.shape[1])), float(values.max(initial=0.0)) or 1.0
+    rows[:, live] = right
+    return Spectrum(left, values / unit, unit, None, rows)
+
+
+def _signal_svd(X: Array, errors: Array, n_rows: int) -> tuple[Array, Array, Array]:
+    """Return the SVD up to the last direction that errors of these sizes could not have made."""
+    left, values, right = svd(X)
+    ranks = np.arange(len(values))
+    noise = lp_norm(right * errors, 2) * noise_gain((n_rows, X.shape[1]), ranks)
+    rank = 1 + ranks[(values > noise) & (ranks < n_rows)].max(initial=-1)
+    return left[:, :rank], values[:rank], right[:rank]
+
+
+def _graded_svd(wide: Array) -> tuple[Array, Array, Array]:
+    """Return the SVD of a matrix of full row rank, whatever the lengths of its columns."""
+    # A complete orthogonal decomposition. The pivots put long, independent columns first.
+    turn, trapezoid, order = linalg.qr(wide, pivoting=True)
+    basis, triangle = linalg.qr(trapezoid.T, mode="economic")
+    # Jacobi rotations; the options ask for pivots, both sets of vectors and no truncation.
+    values, left, right, scales, _, info = lapack.dgejsv(
+        triangle.T, joba=2, jobu=0, jobv=0, jobr=0, jobt=0, jobp=0
+    )
+    if info:
+        raise linalg.LinAlgError("The SVD did not converge; bring the columns to similar scales.")
+    values *= scales[0] / scales[1]
+    # A weak direction has tiny entries in long columns, of which substitution gives every digit.
+    substituted = linalg.solve_triangular(triangle, left * values, trans="T")
+    right = np.where(np.abs(triangle.diagonal())[:, None] > values, substituted, right)
+    return turn @ left, values, (basis[np.argsort(order)] @ right).T
+
+
+def _from_svd(X: Array, is_centred: bool) -> Spectrum:
     n, m = X.shape
     # The triangle of a QR factorisation has the same left vectors, for a fraction of the work.
     is_wide = m >= 2 * n
     with single_threaded_blas(when=min(n, m) < _THREADED_SIZE):
-        square = np.triu(lapack.dgeqrt(min(32, n), X.T)[0][:n]).T if is_wide else X
+        square = np.triu(lapack.dgeqrt(min(_QR_PANEL, n), X.T)[0][:n]).T if is_wide else X
         left, values, right = svd(square)
     kept = (values > rank_cutoff((n, m)) * values[0]) & (np.arange(len(values)) < n - is_centred)
-    if offsets is not None and m < n:
-        kept &= values > lp_norm(right * (EPS * offsets * X.any(axis=0)), 2)
     unit, left, values = float(values[0]) or 1.0, left[:, kept], values[kept]
     if is_wide:
         return Spectrum(left, values / unit, unit, (left / values).T, X)
-    return Spectrum(left, values / unit, unit, None, right[kept])
+    return Spectrum(left, values / unit, unit, None, right[kept] * X.any(axis=0))
 
 
 def _from_gram(X: Array, is_centred: bool) -> Spectrum | None:
+    """Return None unless the smaller Gram matrix is finite and well-conditioned."""
     is_wide = len(X) <= X.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):
         gram = X @ X.T if is_wide else X.T @ X
@@ -95,7 +201,7 @@ def _from_gram(X: Array, is_centred: bool) -> Spectrum | None:
     try:
         squares, vectors = np.linalg.eigh(gram)
     except np.linalg.LinAlgError:
-        return None
+        return None  # The SVD has a second driver.
     if is_wide and is_centred:
         squares, vectors = squares[1:], vectors[:, 1:]
     if squares[0] < squares[-1] * (_LEAST_EIGENVALUE_WIDE if is_wide else _LEAST_EIGENVALUE_TALL):
