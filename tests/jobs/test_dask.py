@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import overparam as op
-from overparam.jobs import _dask, dask_cluster, run_pieces
+from overparam.jobs import _parallel, dask_cluster, run_pieces
 
 distributed = pytest.importorskip("distributed")
 
@@ -32,7 +32,7 @@ def client():
 
 
 def test_data_reaches_each_worker_once_and_is_released(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("overparam.jobs._dask_tasks._PART_BYTES", 500)
+    monkeypatch.setattr("overparam.jobs._dask._PART_BYTES", 500)
     log = tmp_path / "arrivals"
 
     def arrive():
@@ -59,7 +59,7 @@ def test_data_reaches_each_worker_once_and_is_released(client, tmp_path, monkeyp
 
 def held_jobs(client):
     def held():
-        from overparam.jobs._dask_tasks import _held
+        from overparam.jobs._dask import _held
 
         return list(_held)
 
@@ -72,10 +72,10 @@ def released(client):
 
 
 def test_data_is_released_when_the_client_vanishes(client):
-    from overparam.jobs._dask_tasks import run_on_cluster
+    from overparam.jobs._dask import run_on_cluster
 
     with distributed.Client(client.scheduler.address, set_as_default=False) as other:
-        unfinished = run_on_cluster(other, {}, pow, 2, range(3))
+        unfinished = run_on_cluster(other, {}, abs, range(3))
         next(unfinished)
         assert held_jobs(client)
     assert released(client)
@@ -87,7 +87,7 @@ def test_an_error_in_a_piece_reaches_the_caller(client):
 
 
 def test_no_scheduler_at_the_address(monkeypatch):
-    monkeypatch.setattr(_dask, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(_parallel, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"

@@ -102,7 +102,6 @@ def test_a_full_disk_at_any_write_is_survived(cli, tmp_path, monkeypatch, writes
     assert full.status == 2
     assert "No space left" in full.err
     assert not list(tmp_path.rglob("*.partial"))
-    monkeypatch.setattr("overparam.plots._style.save_figure", lambda _, stem: [stem])
     assert cli(*arguments, "--out", "run").out == cli(*arguments).out != ""
 
 

@@ -11,7 +11,8 @@ import pytest
 import sklearn
 from threadpoolctl import threadpool_info
 
-from overparam.jobs import _lanes, _parallel, run_pieces
+from overparam.jobs import _parallel, _workers, run_pieces
+from overparam.store import Checkpoint
 
 
 def multiply(shared, piece):
@@ -26,18 +27,49 @@ def test_results_come_in_order_with_progress(n_jobs):
     assert calls == [(done, 7) for done in range(1, 8)]
 
 
-def test_a_piece_is_reported_while_an_earlier_one_still_runs():
-    second_reported, order = threading.Event(), []
+def test_a_piece_is_stored_while_an_earlier_one_still_runs(tmp_path):
+    checkpoint, second_stored, seen = Checkpoint(tmp_path, {}), threading.Event(), []
 
     def work(_, piece):
-        return piece == 1 or second_reported.wait(20)
+        return piece == 1 or second_stored.wait(20)
 
-    def finished(piece, _):
-        order.append(piece)
-        second_reported.set()
+    def progress(*_):
+        seen.append([checkpoint.get("0"), checkpoint.get("1")])
+        second_stored.set()
 
-    assert list(run_pieces(work, None, [0, 1], n_jobs=2, finished=finished)) == [True, True]
-    assert order == [1, 0]
+    run_pieces(work, None, [0, 1], n_jobs=2, checkpoint=checkpoint, progress=progress)
+    assert seen == [[None, True], [True, True]]
+
+
+def test_only_pieces_that_were_not_kept_are_computed_again(tmp_path):
+    options = {"n_jobs": 1, "checkpoint": Checkpoint(tmp_path, {}), "keep": lambda value: value < 4}
+    assert run_pieces(multiply, 2, range(3), **options) == [0, 2, 4]
+    calls = []
+    resumed = run_pieces(multiply, 10, range(4), progress=lambda *c: calls.append(c), **options)
+    assert (resumed, calls) == ([0, 2, 20, 30], [(3, 4), (4, 4)])
+
+
+@pytest.mark.parametrize("config", [{}, {"n_jobs": 3}, {"backend": "threading", "n_jobs": 3}])
+@pytest.mark.parametrize("n_jobs", [None, 1, 2, -1, -2, -100])
+def test_as_many_pieces_run_at_once_as_in_joblib(monkeypatch, config, n_jobs):
+    monkeypatch.setattr("joblib._parallel_backends.cpu_count", lambda: 4)
+    with joblib.parallel_config(**config):
+        expected = {None: config.get("n_jobs", 1), -1: 4, -2: 3, -100: 1}.get(n_jobs, n_jobs)
+        together = threading.Barrier(expected, timeout=20)
+
+        def work(*_):
+            together.wait()
+            return threading.get_ident()
+
+        assert len(set(run_pieces(work, None, range(12), n_jobs=n_jobs))) == expected
+
+
+@pytest.mark.parametrize("config", [{"require": "sharedmem"}, {"prefer": "threads"}])
+def test_a_wish_for_threads_is_followed(config):
+    together = threading.Barrier(2, timeout=5)
+    with joblib.parallel_config(**config):
+        turns = run_pieces(lambda *_: together.wait(), None, [0, 1], n_jobs=2, prefer="processes")
+    assert sorted(turns) == [0, 1]
 
 
 def test_pieces_that_do_not_fit_together_run_one_at_a_time(monkeypatch):
@@ -50,7 +82,7 @@ def test_pieces_that_do_not_fit_together_run_one_at_a_time(monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("backend", [{}, {"backend": "threading"}])
-def test_a_failure_to_store_stops_the_rest_quietly(backend):
+def test_a_failure_in_the_caller_stops_the_rest_quietly(backend):
     started = []
 
     def fail(*_):
@@ -60,7 +92,7 @@ def test_a_failure_to_store_stops_the_rest_quietly(backend):
         started.append(threading.Event().wait(0.01))
 
     with joblib.parallel_config(**backend), pytest.raises(OSError, match="full"):
-        list(run_pieces(work, None, range(1000), n_jobs=2, finished=fail))
+        list(run_pieces(work, None, range(1000), n_jobs=2, progress=fail))
     assert len(started) < 500
 
 
@@ -79,7 +111,7 @@ def test_bad_n_jobs(n_jobs):
 
 
 def work_until_moved(folder, _):
-    """Dawdle in the test's own process until some piece has run in another."""
+    """Work slowly in the test's own process until some piece has run in another."""
     if os.getpid() != int(folder.name):
         (folder / "moved").touch()
     elif not (folder / "moved").exists():
@@ -103,8 +135,8 @@ def test_a_long_job_with_idle_cores_moves_into_a_process_that_ends_with_it(folde
 
 @pytest.mark.parametrize("prefer", ["threads", "processes"])
 def test_a_job_that_cannot_be_pickled_finishes_here(monkeypatch, prefer):
-    monkeypatch.setattr(_lanes, "_TRIAL_SECONDS", 0)
-    monkeypatch.setattr(_lanes, "_WORTH_MOVING_SECONDS", 0)
+    monkeypatch.setattr(_workers, "_SHORT_JOB_SECONDS", 0)
+    monkeypatch.setattr(_workers, "_LONG_JOB_SECONDS", 0)
     naps = run_pieces(
         lambda _, piece: time.sleep(0.01) or piece,
         threading.Lock(),
@@ -154,7 +186,7 @@ def test_a_process_follows_the_callers_filters_and_hands_its_warnings_back(folde
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses signal masks")
-def test_a_process_is_born_deaf_to_ctrl_c_and_the_caller_is_not(folder):
+def test_a_process_starts_with_ctrl_c_blocked_and_the_caller_does_not(folder):
     def work(*arguments):
         return work_until_moved(*arguments), signal.pthread_sigmask(signal.SIG_BLOCK, [])
 

@@ -2,13 +2,15 @@
 
 import numbers
 import sys
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from overparam._memory import available_memory
-from overparam._threads import single_threaded_blas
+from overparam._options import command_line, on_command_line, option
+from overparam._threads import single_threaded_blas, single_threaded_libraries
 from overparam.store import Checkpoint
 
 Shared = TypeVar("Shared")
@@ -17,6 +19,8 @@ Result = TypeVar("Result")
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the number of finished pieces and their total."""
+
+_CONNECT_SECONDS = 10
 
 
 def run_pieces(
@@ -58,20 +62,16 @@ def run_pieces(
         Whether to store a result. A failure that is not stored is tried again next time.
     """
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs={n_jobs!r} is not valid; use a count, or -1 for every core.")
+        raise ValueError(
+            f"{option('n_jobs', n_jobs, flag='--jobs')} is not valid; use a count, or -1 "
+            "for every core."
+        )
     results: list[Any] = [checkpoint and checkpoint.get(key(piece)) for piece in pieces]
     missing = [index for index, result in enumerate(results) if result is None]
     if not missing:
         return results
     todo = [pieces[index] for index in missing]
-    if sklearn := sys.modules.get("sklearn"):
-        work = partial(_configured, sklearn.get_config(), work)
-    if backend := _dask_backend():
-        from overparam.jobs._dask_tasks import run_on_cluster
-
-        computed = run_on_cluster(backend.client, backend.submit_kwargs, work, shared, todo)
-    else:
-        computed = _run_here(work, shared, todo, n_jobs, prefer, piece_bytes)
+    computed = _start(partial(work, shared), todo, n_jobs, prefer, piece_bytes)
     with single_threaded_blas(), closing(computed):
         for done, (position, result) in enumerate(computed, len(pieces) - len(todo) + 1):
             results[missing[position]] = result
@@ -89,17 +89,31 @@ def on_cluster() -> bool:
     return _dask_backend() is not None
 
 
-def _configured(
-    config: dict[str, Any], work: Callable[[Shared, Piece], Result], shared: Shared, piece: Piece
-) -> Result:
-    """Work under the caller's scikit-learn settings, which no other thread or process inherits."""
-    # A job that holds an estimator has loaded scikit-learn by now; others need not wait for it.
-    if "sklearn" not in sys.modules:
-        return work(shared, piece)
-    from sklearn import config_context
+@contextmanager
+def dask_cluster(address: str) -> Iterator[None]:
+    """Send the parallel work inside the block to the Dask scheduler at ``address``.
 
-    with config_context(**config):
-        return work(shared, piece)
+    With a client of your own, use ``joblib.parallel_config("dask", client=client)`` instead.
+    """
+    from joblib import parallel_config
+
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError(
+            "A cluster needs Dask; install it with: pip install distributed"
+        ) from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"No Dask scheduler answers at {address!r} ({error}); start one with "
+            "`dask scheduler` and give the address that it prints, as tcp://HOST:PORT."
+        ) from None
+    with client, parallel_config("dask", client=client):
+        if not client.nthreads():
+            warnings.warn(f"{address} has no workers yet; waiting for the first.", stacklevel=3)
+        yield
 
 
 def _dask_backend() -> Any:
@@ -109,33 +123,64 @@ def _dask_backend() -> Any:
     return backend if hasattr(backend, "client") and hasattr(backend, "submit_kwargs") else None
 
 
-def _run_here(
-    work: Callable[[Shared, Piece], Result],
-    shared: Shared,
-    pieces: Sequence[Piece],
+def _backend_is_chosen() -> bool:
+    """Return whether an enclosing ``parallel_config``, or a joblib worker, decides the backend."""
+    from joblib.parallel import get_active_backend
+
+    backend, _ = get_active_backend()
+    # Left to itself, joblib makes a new backend of processes each time that it is asked.
+    return getattr(backend, "uses_threads", False) or backend is get_active_backend()[0]
+
+
+def _start(
+    work: Callable[[Any], Any],
+    pieces: Sequence[Any],
     n_jobs: int | None,
     prefer: str,
     piece_bytes: float,
-) -> Generator[tuple[int, Result]]:
+) -> Generator[tuple[int, Any]]:
+    """Choose where the pieces run, and yield each one's position and result as it ends."""
     from joblib import effective_n_jobs
-    from joblib.parallel import get_active_backend
 
-    from overparam.jobs._lanes import Lanes
+    sklearn_config = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else None
+    in_worker = partial(_in_worker, work, sklearn_config, on_command_line())
+    if backend := _dask_backend():
+        from overparam.jobs._dask import run_on_cluster
 
+        return run_on_cluster(backend.client, backend.submit_kwargs, in_worker, pieces)
     workers = min(effective_n_jobs(n_jobs), len(pieces))
     if piece_bytes and workers > 1:
         workers = max(1, min(workers, int(available_memory() / piece_bytes)))
     if workers == 1:
-        return ((index, work(shared, piece)) for index, piece in enumerate(pieces))
-    # Only a backend that the user chose is the same whatever we prefer.
-    if get_active_backend(prefer="threads")[0] is get_active_backend(prefer="processes")[0]:
-        return _run_on_backend(work, shared, pieces, workers)
-    return Lanes(partial(work, shared), pieces, workers, threads=prefer == "threads").run()
+        return ((position, work(piece)) for position, piece in enumerate(pieces))
+    if _backend_is_chosen():
+        return _run_on_backend(in_worker, pieces, workers)
+    from overparam.jobs._workers import Workers
+
+    return Workers(in_worker, pieces, workers, threads=prefer == "threads").run()
+
+
+def _in_worker(
+    work: Callable[[Any], Any], sklearn_config: dict[str, Any] | None, is_command: bool, piece: Any
+) -> Any:
+    """Work on one core, under those of the caller's settings that no worker inherits."""
+    from joblib import parallel_config
+
+    with ExitStack() as stack:
+        # A job that holds an estimator has loaded scikit-learn by now; others need not wait for it.
+        if sklearn_config and "sklearn" in sys.modules:
+            from sklearn import config_context
+
+            stack.enter_context(config_context(**sklearn_config))
+        if is_command and not on_command_line():
+            stack.enter_context(command_line())
+        with single_threaded_libraries(), parallel_config("threading"):
+            return work(piece)
 
 
 def _run_on_backend(
-    work: Callable[[Shared, Piece], Result], shared: Shared, pieces: Sequence[Piece], workers: int
-) -> Generator[tuple[int, Result]]:
+    work: Callable[[Any], Any], pieces: Sequence[Any], workers: int
+) -> Generator[tuple[int, Any]]:
     from joblib import Parallel, delayed
     from joblib.parallel import get_active_backend
 
@@ -144,7 +189,7 @@ def _run_on_backend(
     parallel = Parallel(
         workers, batch_size=1, return_as="generator_unordered" if streams else "list"
     )
-    results = parallel(delayed(_numbered)(work, shared, *item) for item in enumerate(pieces))
+    results = parallel(delayed(_numbered)(work, *item) for item in enumerate(pieces))
     try:
         for result in results:  # noqa: UP028  Delegating would close `results` with a warning.
             yield result
@@ -155,8 +200,5 @@ def _run_on_backend(
                 results.throw(InterruptedError())
 
 
-def _numbered(
-    work: Callable[[Shared, Piece], Result], shared: Shared, index: int, piece: Piece
-) -> tuple[int, Result]:
-    with single_threaded_blas():
-        return index, work(shared, piece)
+def _numbered(work: Callable[[Any], Any], position: int, piece: Any) -> tuple[int, Any]:
+    return position, work(piece)
