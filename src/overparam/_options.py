@@ -1,5 +1,7 @@
 """Options in messages, written as in the interface that is in use: Python or the command line."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -49,6 +51,9 @@ def option(name: str, value: object = _NO_VALUE, *, flag: str | None = None) -> 
 
 
 def _quoted(text: str) -> str:
-    """Use double quotes, which the shells of Unix and Windows both read."""
-    is_plain = text and all(char.isalnum() or char in "._-+/:,%=@" for char in text)
-    return text if is_plain else '"' + text.replace('"', '\\"') + '"'
+    """Use double quotes, which the shells of Unix and Windows both read, where they suffice."""
+    if text and all(char.isalnum() or char in "._-+/:,%=@" for char in text):
+        return text
+    if sys.platform != "win32" and any(char in text for char in "$`\\!"):
+        return shlex.quote(text)
+    return '"' + text.replace('"', '\\"') + '"'

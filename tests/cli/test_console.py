@@ -1,10 +1,12 @@
 """What the commands print, on any console and into any pipe."""
 
 import io
+import subprocess
 import sys
 
 import pytest
 
+from overparam._options import command_line, option
 from overparam.cli._console import prepare_streams, say, say_table
 
 
@@ -45,3 +47,17 @@ def test_a_table_keeps_its_text_and_its_columns(printed, encoding):
     shown = [names[0], "ℓ∞" if encoding == "utf-8" else "linf", r"\x1b[2Jb", names[3]]
     assert [line.removesuffix("1.5").strip() for line in body] == shown
     assert len({len(line) for line in lines if line.endswith(("1.5", "case"))}) == 1
+
+
+def test_control_characters_are_escaped_and_other_scripts_spaces_are_not(printed):
+    text = "温度\u3000差 می\u200cرود"
+    assert printed("utf-8", say, f"{text}\r\x9b\u202e") == text + r"\r\x9b\u202e" + "\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a Unix shell")
+@pytest.mark.parametrize("name", ["y", "a b", "$HOME `id`", 'it\'s "x"', "a\\", "*", ""])
+def test_advice_reaches_the_command_as_it_was_meant(name):
+    with command_line():
+        advice = option("target", name)
+    shell = subprocess.run(["sh", "-c", f"printf '%s\\n' {advice}"], capture_output=True, text=True)
+    assert shell.stdout.splitlines() == ["--target", name]

@@ -86,6 +86,20 @@ def test_a_full_disk_keeps_the_old_piece_and_leaves_no_litter(tmp_path, monkeypa
     assert set(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.parametrize("existing", ["", "overparam-checkpoint"])
+def test_an_empty_folder_works_where_a_rename_replaces_nothing(tmp_path, monkeypatch, existing):
+    def rename_as_on_windows(source, target):
+        if target.exists():
+            raise FileExistsError(errno.EEXIST, "Cannot create a file that already exists")
+        return source.replace(target)
+
+    monkeypatch.setattr(Path, "rename", rename_as_on_windows)
+    (tmp_path / existing).mkdir(exist_ok=True)
+    Checkpoint(tmp_path, SETTINGS).put("0", [1])
+    assert Checkpoint(tmp_path, SETTINGS).get("0") == [1]
+    assert not list(tmp_path.rglob("*.partial"))
+
+
 def test_of_two_jobs_that_start_together_one_is_refused(tmp_path, monkeypatch):
     def let_a_rival_in(_):
         monkeypatch.undo()

@@ -82,7 +82,8 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings(), command_line():
         warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
         try:
-            app(arguments, prog_name="overparam")
+            # On Windows, a column's name would otherwise be expanded as a pattern of file names.
+            app(arguments, prog_name="overparam", windows_expand_args=False)
         except Exception as error:
             if (message := _message(error)) is None:
                 raise

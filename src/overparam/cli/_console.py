@@ -83,9 +83,13 @@ def _plain_form(char: str) -> str:
 def printable(text: str) -> str:
     """Escape control characters, so that a user's text cannot steer the terminal."""
     return "".join(
-        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode()
-        for char in text
+        char if _is_text(char) else char.encode("unicode_escape").decode() for char in text
     )
+
+
+def _is_text(char: str) -> bool:
+    # Wide spaces and the two joiners are part of ordinary writing in several scripts.
+    return char.isprintable() or char in "\n\u200c\u200d" or unicodedata.category(char) == "Zs"
 
 
 def say(text: str) -> None:

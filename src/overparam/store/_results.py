@@ -307,7 +307,7 @@ def _record_of_first_release(folder: Path, kind: ResultFormat, found: Any) -> Re
             return None
     ours = [*record["tables"], *_listed(folder, names)]
     digests = {name: _digest_of_file(folder / name) for name in ours}
-    return record | {"files": {name: [digest] for name, digest in digests.items() if digest}}
+    return {**record, "files": {name: [digest] for name, digest in digests.items() if digest}}
 
 
 def _listed(folder: Path, pattern: str) -> list[str]:
