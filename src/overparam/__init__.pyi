@@ -32,13 +32,14 @@ from .solvers.adversarial import min_norm_interpolator as min_norm_interpolator
 from .solvers.adversarial import zero_radius as zero_radius
 from .sources import Columns as Columns
 from .sources import Equicorrelated as Equicorrelated
-from .sources import Forests as Forests
 from .sources import Gaussian as Gaussian
 from .sources import Isotropic as Isotropic
 from .sources import Latent as Latent
 from .sources import PowerLaw as PowerLaw
 from .sources import RandomFeatures as RandomFeatures
+from .sources import Source as Source
 from .sweeps import Curve as Curve
+from .sweeps import Forests as Forests
 from .sweeps import rebuild as rebuild
 from .sweeps import sweep as sweep
 from .tables import Table as Table

@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 import overparam as op
+from overparam.cli._curves import parse_sizes
 from overparam.cli._folder import results_folder
 from overparam.cli._run_options import RunOptions
-from overparam.cli._sweep_options import parse_sizes
+from overparam.solvers import Size
+from overparam.sweeps import repeat_seed
 
 SWEEP = ["sweep", "data.csv", "--target", "y", "--repeats", 3]
 
@@ -30,6 +32,8 @@ def medians(result, column="adversarial_risk", part="summary"):
 
 
 def test_sweep_writes_the_figure_and_the_table(cli, data, tmp_path):
+    # Every column shares the target as a factor, so that there is a best size.
+    data.add(np.outer(data["y"], 5 * data.std())).to_csv(tmp_path / "data.csv", index=False)
     result = cli(*SWEEP)
     assert result.status == 0
     assert "Target:   y" in result.err
@@ -45,11 +49,20 @@ def test_sweep_writes_the_figure_and_the_table(cli, data, tmp_path):
 @pytest.mark.parametrize(("options", "scaled"), [([], True), (["--no-scale"], False)])
 def test_radii_mean_the_same_however_the_model_is_scaled(cli, data, options, scaled):
     X, y = data.drop(columns="y").to_numpy(), data["y"]
-    divisors = X.std(0) if scaled else np.ones(40)
-    threats = [op.Threat(2, 0.05, scale=X.std(0) / divisors), op.Threat(2, 0.3, scale=1 / divisors)]
-    expected = op.sweep(op.Columns(X / divisors, y), threats=threats, repeats=3).summary()
-    result = cli(*SWEEP, *options, "--norm", 2, "--radius", "5%", "--radius", 0.3, "--json")
-    assert medians(result) == pytest.approx(expected["adversarial_risk"].tolist(), rel=1e-6)
+    source = op.Columns(X, y)
+    worst = []
+    for repeat in range(3):
+        draw = source.draw([Size(20, 30)], repeat_seed(0, repeat))
+        train, test = (X[rows][:, draw.columns] for rows in (draw.train, draw.test))
+        divisors, targets = train.std(0) if scaled else 1, y[draw.train]
+        centred = (train - train.mean(0)) / divisors
+        coef = np.linalg.lstsq(centred, targets - targets.mean(), rcond=1e-12)[0] / divisors
+        errors = abs((test - train.mean(0)) @ coef + targets.mean() - y[draw.test])
+        shifts = 0.05 * np.linalg.norm(coef * X.std(0)[draw.columns]), 0.3 * np.linalg.norm(coef)
+        worst.append([np.mean((errors + shift) ** 2) for shift in shifts])
+    radii = ["--norm", 2, "--radius", "5%", "--radius", 0.3]
+    result = cli(*SWEEP, *options, *radii, "--sizes", 30, "--json")
+    assert medians(result) == pytest.approx(np.median(worst, axis=0), rel=1e-6)
 
 
 def test_a_test_file_is_scored_with_the_training_scales(cli, data, tmp_path):

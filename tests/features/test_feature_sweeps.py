@@ -94,7 +94,8 @@ def test_blocks_and_the_grid_do_not_change_a_size():
 )
 def test_equal_rows_with_conflicting_targets_get_the_pseudo_inverse(kind, rows, alpha, intercept):
     X, y = table(targets=2)
-    source = op.RandomFeatures(X[rows], y[: len(rows)], kind, 0.2, (X, y), attack="features")
+    inputs, targets, X, y = X[rows], y[: len(rows)], X[25:], y[25:]
+    source = op.RandomFeatures(inputs, targets, kind, 0.2, (X, y), attack="features")
     curve = run(source, [2, 60], estimator=op.MinNormRegressor(alpha, intercept))
     for row in curve.table.itertuples():
         kept = rebuild(curve, source, row.n_features)

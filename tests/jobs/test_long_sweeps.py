@@ -110,7 +110,7 @@ def test_a_failed_fit_is_recorded_and_sets_the_exit_status(cli):
     result = cli("simulate", "latent", "--samples", 20, *options, "--jobs", 1, "--out", "run")
     assert result.status == 1
     assert "2 of 6 fits failed" in result.err
-    assert "Best on clean inputs" in result.out
+    assert "No size clearly beats predicting the mean" in result.out
     table = op.load("run").table
     failed = table["n_features"] == 2
     assert table.loc[failed, "error"].str.contains("n_components").all()

@@ -1,6 +1,7 @@
 import json
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import overparam as op
-from overparam.sources import _normal_columns
-from overparam.sources._base import Fit, Size
-from overparam.sources._seeds import normal_rows
+from overparam.losses import SQUARED_ERROR
+from overparam.solvers import OnePassRidge, Size, Solution
+from overparam.sources import _random, normal_rows
+from overparam.sweeps._fitting import Method
+from overparam.sweeps._scoring import Scorer
 
 rng = np.random.default_rng(0)
 ROOT = rng.normal(size=(40, 60)) / 8
@@ -47,6 +50,11 @@ def attacked_errors(X, y, coef, intercept, threat):
     return residuals**2, (y - moved @ coef - intercept) ** 2
 
 
+def scored(draw, size, fit, threats):
+    [rows] = Scorer(draw, threats, SQUARED_ERROR, Method(None, 0.0, False)).rows([size], [fit])
+    return [SimpleNamespace(**row) for row in rows]
+
+
 def assert_mean_is(values, expected):
     assert abs(values.mean() - expected) < 4 * values.std() / np.sqrt(len(values))
 
@@ -58,7 +66,7 @@ def test_exact_risks_agree_with_attacks_on_a_large_sample(source, m):
     draw, model = source.draw([size], SEED), source.model(m, SEED)
     coef, intercept = np.linalg.lstsq(*model.sample(12, 1))[0], 0.7 * (m == 3)
     threats = [source.prepare(threat, m) for threat in THREATS]
-    scores = draw.score(size, Fit(coef[None], np.array([intercept]), 0.0, 0), threats)
+    scores = scored(draw, size, Solution(coef[None], np.array([intercept]), 0.0, 0), threats)
     # The draw follows the definition of each source, and the model its linear equivalent.
     for X, y in (draw.training_set(size), model.sample(size.n_samples, 2)):
         for threat, score in zip(threats, scores, strict=True):
@@ -75,7 +83,7 @@ def test_exact_risks_agree_with_attacks_on_a_large_sample(source, m):
 @pytest.mark.parametrize("alpha", [0.0, 0.3])
 def test_one_pass_equals_separate_fits(source, sizes, alpha):
     draw = source.draw(sizes, SEED)
-    for size, fit in zip(sizes, draw.fit_min_norm(alpha, False), strict=True):
+    for size, fit in zip(sizes, OnePassRidge(alpha, False).fit_sizes(draw), strict=True):
         X, y = draw.training_set(size)
         assert X.shape == size
         stacked = np.vstack([X, np.sqrt(alpha) * np.eye(size.n_features)])
@@ -86,8 +94,8 @@ def test_one_pass_equals_separate_fits(source, sizes, alpha):
 @every_source
 def test_streamed_columns_equal_kept_columns(source, monkeypatch):
     kept = source.draw(WIDTHS, SEED)
-    monkeypatch.setattr(_normal_columns, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(_normal_columns, "_BLOCK_BYTES", 8 * 15 * 7)
+    monkeypatch.setattr(_random, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(_random, "_BLOCK_BYTES", 8 * 15 * 7)
     streamed = source.draw(WIDTHS, SEED)
     for size in WIDTHS:
         for ours, theirs in zip(streamed.training_set(size), kept.training_set(size), strict=True):
@@ -126,8 +134,8 @@ def test_scaling_keeps_the_risk_and_stretches_the_coefficients():
     size, results = Size(10, 25), []
     for scaling in ("none", "sqrt"):
         draw = op.Latent(3, scaling=scaling).draw([size], SEED)
-        [fit] = draw.fit_min_norm(0.0, False)
-        results += draw.score(size, fit, [op.Threat(2, 1)])
+        [fit] = OnePassRidge(0.0, False).fit_sizes(draw)
+        results += scored(draw, size, fit, [op.Threat(2, 1)])
     assert results[1].risk == pytest.approx(results[0].risk)
     assert results[1].max_shift == pytest.approx(5 * results[0].max_shift)
 
@@ -138,9 +146,9 @@ def test_shift_changes_only_the_test_covariance(name):
     test = DENSE[::-1, ::-1]
     plain, shifted = source.draw([size], SEED), source.shifted(test).draw([size], SEED)
     assert_array_equal(plain.training_set(size)[1], shifted.training_set(size)[1])
-    [fit] = shifted.fit_min_norm(0.0, False)
-    [score] = shifted.score(size, fit, THREATS[:1])
-    truth = source.model(source.max_features or 20, SEED)
+    [fit] = OnePassRidge(0.0, False).fit_sizes(shifted)
+    [score] = scored(shifted, size, fit, THREATS[:1])
+    truth = source.model(source.feature_limit or 20, SEED)
     width, rng = len(truth.coef), np.random.default_rng(3)
     X = rng.multivariate_normal(np.zeros(width), test[:width, :width], 40_000) / source.divisor(20)
     y = X @ truth.coef + np.sqrt(truth.noise_variance) * rng.normal(size=len(X))

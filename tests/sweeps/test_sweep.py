@@ -10,12 +10,11 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import Lasso, Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.tree import DecisionTreeRegressor
 
 import overparam as op
 from overparam.solvers import _intercept, _path
 from overparam.solvers._design import Size
-from overparam.sources import _columns
+from overparam.sources import _tables
 from overparam.sweeps._engine import repeat_seed
 
 FIGURES = ["train_risk", "risk", "adversarial_risk", "coef_norm", "max_shift"]
@@ -39,8 +38,12 @@ def make_table(kind, seed=0):
     return X, rng.normal(size=(30, 2))
 
 
+def one_pass(draw, alpha, intercept):
+    return op.MinNormRegressor(alpha, intercept).one_pass().fit_sizes(draw)
+
+
 def assert_equal_to_separate_fits(draw, alpha, intercept):
-    for size, fit in zip(draw.sizes, draw.fit_min_norm(alpha, intercept), strict=True):
+    for size, fit in zip(draw.sizes, one_pass(draw, alpha, intercept), strict=True):
         X, y = draw.training_set(size)
         assert X.shape == size
         basis = linalg.null_space(np.ones((1, len(X)))).T if intercept else np.eye(len(X))
@@ -66,7 +69,9 @@ def assert_equal_to_separate_fits(draw, alpha, intercept):
 )
 def test_one_pass_equals_separate_fits(kind, alpha, intercept, sizes):
     X, y = make_table(kind)
-    draw = op.Columns(X, y, order="given", test=(X, y)).draw(sizes, repeat_seed(0, 0))
+    draw = op.Columns(X, y, order="given", test=(2 * X[:2] + 1, y[:2])).draw(
+        sizes, repeat_seed(0, 0)
+    )
     assert_equal_to_separate_fits(draw, alpha, intercept)
 
 
@@ -78,7 +83,7 @@ def test_one_pass_equals_separate_fits(kind, alpha, intercept, sizes):
 )
 def test_one_pass_does_not_depend_on_blocks_or_batches(counts, n, kind, block):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_columns, "_BLOCK_ENTRIES", 30 * block)
+        patch.setattr(_tables, "_BLOCK_ENTRIES", 30 * block)
         patch.setattr(_intercept, "_KEPT_BYTES", 0)
         patch.setattr(_path, "_FACTOR_BYTES", 400 * block)
         sizes = [Size(n, m) for m in sorted(counts)]
@@ -108,9 +113,9 @@ def test_equal_rows_and_dependent_columns_need_no_svd(sizes, offset):
     X, y = make_table("plain")
     X[:, 3], X[:, 4] = 0.1, X[:, 2]
     X[20:] = X[:10]
-    source = op.Columns(X + offset, y, order="given", test=(X, y))
+    source = op.Columns(X + offset, y, order="given", test=(X[:2] + 1, y[:2]))
     draw = source.draw(sizes[1:], repeat_seed(0, 0))
-    assert {fit.route for fit in draw.fit_min_norm(0.0, True)} == {"cholesky"}
+    assert {fit.route for fit in one_pass(draw, 0.0, True)} == {"cholesky"}
     assert_equal_to_separate_fits(draw, 0.0, True)
 
 
@@ -136,9 +141,9 @@ def test_real_spectra_take_the_cholesky_route(public_data, name, target):
     frame = pd.read_csv(public_data(name))
     y = frame.pop(target)
     source = op.Columns(frame / frame.std(), y)
-    sizes = [Size(source.max_samples, m) for m in (3, 30, 39, 47, 60, 200, frame.shape[1])]
+    sizes = [Size(source.sample_limit, m) for m in (3, 30, 39, 47, 60, 200, frame.shape[1])]
     draw = source.draw(sizes, repeat_seed(0, 0))
-    assert {fit.route for fit in draw.fit_min_norm(0.0, True)} == {"cholesky"}
+    assert {fit.route for fit in one_pass(draw, 0.0, True)} == {"cholesky"}
     assert_equal_to_separate_fits(draw, 0.0, True)
 
 
@@ -224,9 +229,9 @@ def test_duplicates_and_groups_stay_on_one_side(seed, distinct):
     rng = np.random.default_rng(seed)
     values, groups = np.arange(40) % distinct, np.arange(40) % distinct // 2
     source = op.Columns(np.c_[values, values**2], rng.normal(size=40), groups=groups)
-    draw = source.draw([Size(source.max_samples, 2)], repeat_seed(seed, 0))
+    draw = source.draw([Size(source.sample_limit, 2)], repeat_seed(seed, 0))
     assert len(draw.test) > 0
-    assert len(set(draw.train)) == source.max_samples
+    assert len(set(draw.train)) == source.sample_limit
     assert not set(groups[draw.train]) & set(groups[draw.test])
 
 
@@ -282,10 +287,6 @@ X, Y = make_table("plain")
         (lambda: op.sweep(op.Columns(X, Y), n_features=[71]), "more than the 70 features"),
         (lambda: op.sweep(op.Columns(X, Y), threats=op.Threat(scale=[1])), "covers 1 features"),
         (lambda: op.sweep(op.Columns(X, Y), test_covariance=2), "needs a Gaussian source"),
-        (
-            lambda: op.sweep(op.Columns(X, Y), estimator=DecisionTreeRegressor(), n_jobs=1),
-            "not linear",
-        ),
         (lambda: op.Columns(X, Y[1:]), "30 rows but y has 29"),
         (lambda: op.Columns(np.where(X > 2, np.nan, X), Y), "X contains NaN at row"),
         (lambda: op.Columns(X, Y, test=(X[:, 1:], Y)), "70 columns but X_test has 69"),

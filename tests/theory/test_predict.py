@@ -110,7 +110,7 @@ def test_best_clean_penalty_is_the_bayes_one(m):
 def test_optima_beat_exhaustive_grids(source):
     grid = predict(source, 30, 50, LINF, np.geomspace(1e-6, 1e6, 60))
     assert best_alpha(source, 30, 50, LINF).adversarial_risk <= grid.adversarial_risk.min()
-    sizes = range(31, source.max_features or 400)
+    sizes = range(31, source.feature_limit or 400)
     expected = sizes[predict(source, 30, sizes, LINF).adversarial_risk.argmin()]
     best = best_n_features(source, 30, sizes, LINF)
     assert (best.n_features, best.at_limit) == (expected, expected == sizes[-1])

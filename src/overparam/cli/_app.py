@@ -14,11 +14,9 @@ import typer
 from overparam._options import command_line
 from overparam.cli._audit import audit
 from overparam.cli._console import note, prepare_streams, say
-from overparam.cli._demo import demo
 from overparam.cli._gallery import gallery
 from overparam.cli._narx import narx
-from overparam.cli._simulate import simulate
-from overparam.cli._sweep import sweep
+from overparam.cli._sweep import demo, simulate, sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

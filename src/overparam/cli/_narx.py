@@ -10,10 +10,9 @@ from typer import Option
 
 from overparam._text import format_number
 from overparam.cli._console import note, progress_bar, say, say_json
-from overparam.cli._curves import threat_name
+from overparam.cli._curves import parse_sizes, threat_name
 from overparam.cli._folder import results_folder, resumable
 from overparam.cli._run_options import RunOptions
-from overparam.cli._sweep_options import parse_sizes
 from overparam.cli._table_options import Records, SignalOptions
 from overparam.cli._threat_options import ThreatOptions
 

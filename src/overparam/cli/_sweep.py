@@ -1,22 +1,40 @@
-"""``overparam sweep``: a table's error and worst-case error against model size."""
+"""The commands ``sweep``, ``simulate`` and ``demo``: error and worst-case error against size."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from overparam.cli._curves import Labels, check_folder, present, run_sweep, threat_name
+from overparam.cli._console import note, say, say_json
+from overparam.cli._curves import (
+    Labels,
+    Model,
+    SweepOptions,
+    as_json,
+    check_folder,
+    in_words,
+    present,
+    run_sweep,
+    sweep_option,
+    threat_name,
+    write_files,
+)
 from overparam.cli._folder import results_folder
 from overparam.cli._run_options import RunOptions
-from overparam.cli._sweep_options import SweepOptions
 from overparam.cli._table_options import TableOptions
-from overparam.cli._threat_options import ThreatOptions
+from overparam.cli._threat_options import Radius, ThreatOptions
 
 if TYPE_CHECKING:
     from overparam._typing import Array
-    from overparam.sources import Source
+    from overparam.sources import GaussianSource, TableSource
     from overparam.tables import Table
+    from overparam.threat import Threat
+
+_SAME_SCALE = 1e-9
+"""Two ways to compute one standard deviation agree to this share."""
 
 
 class Features(StrEnum):
@@ -39,24 +57,28 @@ _FEATURE_WORDS = {
 }
 
 
-def _option(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Sweep")
-
-
 @dataclass(frozen=True)
 class FeatureOptions:
     features: Annotated[
-        Features, _option("The table's own columns, or random features of all of them.")
+        Features, sweep_option("The table's own columns, or random features of all of them.")
     ] = Features.COLUMNS
-    order: Annotated[Order | None, _option("The order in which columns join. Default: random.")] = (
-        None
-    )
+    order: Annotated[
+        Order | None, sweep_option("The order in which columns join. Default: random.")
+    ] = None
     gamma: Annotated[
-        float | None, _option("Kernel coefficient of random features. Default: from the data.")
+        float | None, sweep_option("Kernel coefficient of random features. Default: from the data.")
     ] = None
     test_size: Annotated[
-        float | None, _option("Share of the rows that each repeat holds out. Default: 0.2.")
+        float | None, sweep_option("Share of the rows that each repeat holds out. Default: 0.2.")
     ] = None
+    shuffle: Annotated[
+        bool,
+        Option(
+            "--shuffle",
+            help="Hold out random rows even if they depend on their neighbours in time.",
+            rich_help_panel="Sweep",
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         if self.features == Features.COLUMNS and self.gamma is not None:
@@ -64,21 +86,28 @@ class FeatureOptions:
         if self.features != Features.COLUMNS and self.order:
             raise ValueError("Random features use every column at once; leave out --order.")
 
-    def source(self, table: "Table", test: "Table | None", divisors: "Array") -> "Source":
+    def source(self, table: "Table", test: "Table | None", *, standardize: bool) -> "TableSource":
+        import pandas as pd
+
         import overparam as op
 
-        split: dict[str, Any] = {"groups": table.groups}
-        if test is not None:
-            if self.test_size is not None:
-                raise ValueError("--test and --test-size both choose the test rows; give one.")
-            split = {"test": (test.X / divisors, test.y)}
+        if test is not None and (self.test_size is not None or self.shuffle):
+            other = "--shuffle" if self.shuffle else "--test-size"
+            raise ValueError(f"--test and {other} both choose the test rows; give one.")
+        rows: dict[str, Any] = {"groups": table.group_labels, "times": table.times}
+        if test is not None and test.group_labels is None:
+            rows |= {"test": (test.X_raw, test.y), "groups": None}
+        elif test is not None:
+            rows["test"] = test.X_raw, test.y, test.group_labels
         elif self.test_size is not None:
-            split["test_size"] = self.test_size
-        X = table.X / divisors
+            rows["test_size"] = self.test_size
+        impute = table.missing if table.missing in ("mean", "median") else None
+        rows |= {"shuffle": self.shuffle, "impute": impute, "standardize": standardize}
+        y = pd.DataFrame(table.y, columns=table.target_names)
         if self.features == Features.COLUMNS:
-            return op.Columns(X, table.y, str(self.order or Order.RANDOM), **split)
+            return op.Columns(table.X_raw, y, str(self.order or Order.RANDOM), **rows)
         gamma = "scale" if self.gamma is None else self.gamma
-        return op.RandomFeatures(X, table.y, str(self.features), gamma, **split)
+        return op.RandomFeatures(table.X_raw, y, str(self.features), gamma, **rows)
 
 
 def sweep(
@@ -89,17 +118,18 @@ def sweep(
     run: RunOptions,
 ) -> None:
     """Draw a table's error and worst-case error as the model grows past an exact fit."""
-
     with results_folder(run, "sweep") as folder:
         check_folder(folder, resumable=True)
         table = data.load()
-        divisors = data.scales(table)
-        source = features.source(table, data.load_test(table), divisors)
+        test, threats = data.load_test(table), threat.for_table(table)
+        begun = _as_begun(folder, features, table, test, threats, standardize=data.scale)
+        source, threats = begun or (features.source(table, test, standardize=data.scale), threats)
+        _note_split(source, table, is_given=test is not None)
         curve = run_sweep(
             source,
             run,
             folder,
-            threats=threat.for_table(table, divisors),
+            threats=threats,
             estimator=options.estimator(source),
             repeats=options.repeats,
             **options.grid(source),
@@ -116,3 +146,212 @@ def sweep(
             threat.descriptions(),
         )
         present(labels.attached_to(curve), run, folder)
+
+
+def _note_split(source: "TableSource", table: "Table", *, is_given: bool) -> None:
+    """Say which rows are held out, unless that is a random share."""
+    if is_given and (lost := len(table.y) - source.sample_limit):
+        note(f"Left out of training: {lost:,} rows with a twin or a group mate in the test rows.")
+    elif source.in_time and not is_given:
+        note(
+            f"The rows depend on their neighbours, so the latest {source.n_test:,} are the test "
+            "rows of every repeat. --shuffle holds out random rows instead."
+        )
+
+
+def _as_begun(
+    folder: Path | None,
+    features: FeatureOptions,
+    table: "Table",
+    test: "Table | None",
+    threats: list["Threat"],
+    *,
+    standardize: bool,
+) -> "tuple[TableSource, list[Threat]] | None":
+    """Return the source and threats of the sweep in ``folder``, if release 0.1 began it.
+
+    That release imputed and scaled the table as a whole and always shuffled, and a folder keeps
+    its settings, so that its repeats stay alike.
+    """
+    import numpy as np
+
+    from overparam.store import Checkpoint
+
+    match folder and Checkpoint.stored_settings(folder):
+        case {"source": dict(described), "threats": list(stored)} if len(stored) == len(threats):
+            pass
+        case _:
+            return None
+    divisors = table.scales if standardize else np.ones(len(table.feature_names))
+
+    def scaled(part: "Table") -> "Table":
+        return replace(part, X_raw=part.X / divisors)
+
+    shuffled = replace(features, shuffle=test is None)
+    source = shuffled.source(scaled(table), test and scaled(test), standardize=False)
+    if source.describe() != described:
+        return None
+    return source, [_as_stored(*pair, divisors) for pair in zip(threats, stored, strict=True)]
+
+
+def _as_stored(threat: "Threat", stored: dict[str, Any], divisors: "Array") -> "Threat":
+    """Return a threat on the divided columns, with the stored digits if it is the stored one."""
+    import numpy as np
+
+    scale, old = (1.0 if threat.scale is None else threat.scale) / divisors, stored.get("scale")
+    is_same = np.allclose(scale, 1.0 if old is None else old, rtol=_SAME_SCALE, atol=0)
+    return replace(threat, scale=old if is_same else scale)
+
+
+class Kind(StrEnum):
+    ISOTROPIC = "isotropic"
+    EQUICORRELATED = "equicorrelated"
+    LATENT = "latent"
+    POWER_LAW = "power-law"
+
+
+def _data(text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Gaussian model", **settings)
+
+
+def _threat(text: str, metavar: str, **settings: Any) -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel="Threat", **settings)
+
+
+@dataclass(frozen=True)
+class GaussianOptions:
+    kind: Annotated[Kind, Argument(help="How the features are correlated.")]
+    signal: Annotated[float | None, _data("Norm of the true coefficients. Default: 1.")] = None
+    noise: Annotated[float | None, _data("Standard deviation of the noise. Default: 1.")] = None
+    scaling: Annotated[
+        str | None, _data("Divide m features by 1, √log m or √m.", metavar="none|sqrtlog|sqrt")
+    ] = None
+    coef: Annotated[str | None, _data("The true coefficients.", metavar="gaussian|constant")] = None
+    rho: Annotated[float | None, _data("equicorrelated: the correlation. Default: 0.5.")] = None
+    n_latent: Annotated[int | None, _data("latent: the number of factors. Default: 20.")] = None
+    exponent: Annotated[float | None, _data("power-law: eigenvalue decay. Default: 1.")] = None
+    coef_decay: Annotated[float | None, _data("power-law: coefficient decay. Default: 1.")] = None
+    basis: Annotated[str | None, _data("power-law: the eigenvectors.", metavar="axes|random")] = (
+        None
+    )
+
+    def source(self) -> "GaussianSource":
+        from overparam import sources
+
+        makers: dict[Kind, type[GaussianSource]] = {
+            Kind.ISOTROPIC: sources.Isotropic,
+            Kind.EQUICORRELATED: sources.Equicorrelated,
+            Kind.LATENT: sources.Latent,
+            Kind.POWER_LAW: sources.PowerLaw,
+        }
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        maker = makers[given.pop("kind")]
+        for name in given.keys() - {field.name for field in fields(maker)}:
+            option = name.replace("_", "-")
+            raise ValueError(f"The {self.kind} model has no --{option}; leave it out.")
+        return maker(**given)
+
+    def threat(self, p: float, radius: Radius, k: int | None, n_features: int) -> "Threat":
+        """Return a threat, turning a percentage into the model's own units."""
+        from overparam.threat import Threat
+
+        if not radius.relative:
+            return Threat(p, radius.size, max_features=k)
+        if self.scaling not in (None, "none") or self.basis == "random":
+            raise ValueError(
+                f"--radius {radius} is a share of each feature's standard deviation, which here "
+                "changes with the number of features; give a bare number, such as 0.01."
+            )
+        covariance = self.source().population(n_features).covariance
+        if self.kind == Kind.POWER_LAW:
+            return Threat(p, radius.size, scale=covariance.diagonal() ** 0.5, max_features=k)
+        return Threat(p, radius.size * math.sqrt(covariance.trace() / n_features), max_features=k)
+
+
+def simulate(
+    gaussian: GaussianOptions,
+    options: SweepOptions,
+    run: RunOptions,
+    norm: Annotated[
+        list[str] | None,
+        _threat("Norm of the change, from 1 to inf. Repeatable. Default: inf.", "P"),
+    ] = None,
+    radius: Annotated[
+        list[str] | None,
+        _threat(
+            "Size of the change: 0.1, or 1% of the deviation. Repeatable. Default: 0.01.", "SIZE"
+        ),
+    ] = None,
+    max_features: Annotated[int | None, _threat("At most this many change.", "K", min=1)] = None,
+    theory_only: Annotated[
+        bool, _data("Draw the predicted curves and simulate nothing.", "--theory-only")
+    ] = False,
+) -> None:
+    """Draw the error and worst-case error of a Gaussian model, simulated and predicted."""
+    from overparam.sweeps import make_grid, predicted_curve
+
+    with results_folder(run, "simulate") as folder:
+        check_folder(folder, resumable=not theory_only)
+        asked = ThreatOptions(norm, radius or ["0.01"], max_features=max_features)
+        source = gaussian.source()
+        grid = options.grid(source)
+        largest = make_grid(source, **grid, fit_intercept=False).sizes[-1].n_features
+        threats = [gaussian.threat(*size, max_features, largest) for size in asked.sizes()]
+        if not theory_only:
+            fitting = {"estimator": options.estimator(source), "repeats": options.repeats}
+            curve = run_sweep(source, run, folder, threats=threats, **grid, **fitting)
+        elif options.model in (Model.LASSO, Model.PLS):
+            raise ValueError(f"No theory applies to {options.model}; leave out --theory-only.")
+        else:
+            curve = predicted_curve(source, threats=threats, alpha=options.alpha or 0.0, **grid)
+        fixed = "samples" if curve.settings["axis"] == "n_features" else "features"
+        data = f"{gaussian.kind.capitalize()} model, {grid[f'n_{fixed}']:,} {fixed}"
+        limit = max_features and f"at most {max_features}"
+        labels = Labels(
+            f"{data}: {options.model_name()}{', in theory' if theory_only else ''}",
+            "",
+            [threat_name(*size, limit) for size in asked.sizes()],
+            asked.descriptions(),
+        )
+        present(labels.attached_to(curve), run, folder)
+
+
+def demo(run: RunOptions) -> None:
+    """Draw two example curves: a latent-factor model, and the diabetes table."""
+    from sklearn.datasets import load_diabetes
+
+    import overparam as op
+
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    examples: dict[str, tuple[str, str, ThreatOptions, dict[str, Any]]] = {
+        "latent": (
+            "Latent model, 200 samples: minimum norm",
+            "",
+            ThreatOptions(norm=["2", "inf"], radius=["0.1"]),
+            {"source": op.Latent(noise=0.1, scaling="sqrt"), "n_samples": 200, "repeats": 20},
+        ),
+        "diabetes": (
+            "Diabetes table: minimum norm on Fourier features",
+            "progression",
+            ThreatOptions(radius=["10%"]),
+            {"source": op.RandomFeatures(X, y, gamma=0.25, standardize=True), "repeats": 6},
+        ),
+    }
+    results = {}
+    with results_folder(run, "demo") as folder:
+        for name in examples:
+            check_folder(folder and folder / name, resumable=False)
+        for name, (title, target, asked, arguments) in examples.items():
+            threats = [
+                op.Threat(p, radius.size, scale=X.std(axis=0) if radius.relative else None)
+                for p, radius in asked.sizes()
+            ]
+            names = [threat_name(*size) for size in asked.sizes()]
+            curve = run_sweep(run=run, checkpoint=None, threats=threats, **arguments)
+            curve = Labels(title, target, names, asked.descriptions()).attached_to(curve)
+            places = [] if folder is None else [write_files(curve, folder / name)]
+            results[name] = as_json(curve)
+            if not run.json:
+                say("\n".join([in_words(curve), *places, ""]))
+        if run.json:
+            say_json(results)

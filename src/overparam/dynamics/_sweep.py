@@ -27,7 +27,7 @@ from overparam.features import KINDS, FeatureMap, check_gamma, draw_features
 from overparam.jobs import Progress
 from overparam.losses import SQUARED_ERROR, Loss
 from overparam.models import Affine, Chain, FeatureSum, Form
-from overparam.solvers import Design, Problem, Size, Solution, path_memory
+from overparam.solvers import Design, Problem, Size, Solution, fit_design, path_memory
 from overparam.sweeps import (
     Experiment,
     Piece,
@@ -36,7 +36,6 @@ from overparam.sweeps import (
     choose_method,
     default_grid,
     describe_estimator,
-    fit_design,
     repeat_seed,
 )
 from overparam.threat import Threat

@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 from overparam._typing import MatrixLike
 from overparam._validation import as_finite_array, as_sample_weight, check_flag, check_number
 from overparam.estimators._linear import SPARSE_FORMATS, LinearModel
-from overparam.solvers import solve_min_norm
+from overparam.solvers import OnePassRidge, solve_min_norm
 
 
 class MinNormRegressor(LinearModel):
@@ -68,3 +68,13 @@ class MinNormRegressor(LinearModel):
         self.coef_, self.intercept_ = solution.coef, solution.intercept
         self.rank_ = None if np.isnan(solution.rank) else int(solution.rank)
         return self
+
+    def one_pass(self) -> OnePassRidge | None:
+        """Return this fit in the form that `sweep` applies to all sizes at once.
+
+        A subclass gets None, since it may fit or predict in its own way.
+        """
+        if type(self) is not MinNormRegressor:
+            return None
+        alpha = check_number(self.alpha, "alpha")
+        return OnePassRidge(alpha, check_flag(self.fit_intercept, "fit_intercept"))

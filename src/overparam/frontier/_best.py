@@ -133,6 +133,7 @@ def _as_model(source: object, n_features: int | None, seed: Seed) -> GaussianMod
         raise ValueError(
             "The best frontier is known only for a Gaussian source; use trace_frontier for data."
         )
+    source.require_own_law("The best frontier")
     return source.model(check_count(n_features, "n_features"), seed)
 
 

@@ -13,6 +13,10 @@ from ._leave_one_out import threat_for as threat_for
 from ._merged_rows import solve_nested as solve_nested
 from ._min_norm import safe_unit as safe_unit
 from ._min_norm import solve_min_norm as solve_min_norm
+from ._one_pass import NestedDesign as NestedDesign
+from ._one_pass import NestedRows as NestedRows
+from ._one_pass import OnePassRidge as OnePassRidge
+from ._one_pass import fit_design as fit_design
 from ._path import Solution as Solution
 from ._path import path_memory as path_memory
 from ._path import solve_path as solve_path

@@ -1,186 +1,298 @@
-"""A covariance and coefficients of the user's choice."""
+"""What the Gaussian sources share, and the data of one repeat."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+import math
+import numbers
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache, partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from overparam._typing import Array, MatrixLike
-from overparam._validation import as_finite_array, column_names
-from overparam.covariance import Covariance, Diagonal, NestedRoot, Spiked, as_covariance, pad
-from overparam.solvers import Design, Problem, Size
-from overparam.sources._gaussian_draw import Recipe
-from overparam.sources._gaussian_model import GaussianModel, leading_threat
-from overparam.sources._gaussian_source import GaussianSource
-from overparam.sources._normal_columns import NormalColumns, draw_noise
-from overparam.sources._population import Population
-from overparam.sources._seeds import Stream, generator
+from overparam._digest import digest
+from overparam._memory import require_memory
+from overparam._typing import Array, MatrixLike, Seed
+from overparam._validation import check_choice, check_count, check_number
+from overparam.covariance import Covariance, Diagonal, RandomRotation, as_covariance
+from overparam.solvers import Design, NestedDesign, Size
+from overparam.sources._models import GaussianModel, Population, expand
+from overparam.sources._random import NormalColumns, Stream, as_seed, generator
+from overparam.sources._source import Draw, Source, leading_threat
 from overparam.threat import Threat
 
-_REMEMBERED_ENTRIES = 2**25
+SCALINGS = ("none", "sqrtlog", "sqrt")
+COEFS = ("gaussian", "constant")
+
+TestCovariance: TypeAlias = "Covariance | GaussianSource | float | None"
 
 
-class _Models(dict[int, GaussianModel]):
-    """Decomposed leading blocks by size. They are large, so they do not travel to workers."""
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The data of one repeat before scaling, and the means to score coefficients exactly."""
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Models, ()
+    design: Design
+    residual_variance: Callable[[Array], float]
+    """The test risk of coefficients, whose length gives the size."""
+    rotation: RandomRotation | None = None
+    """Turns the design's rows into the features."""
+    target_variance: float | None = None
+    """The test risk of zero coefficients, if it is the same at every size."""
 
 
-@dataclass(frozen=True, repr=False)
-class Gaussian(GaussianSource):
-    """Any centred Gaussian features, with given true coefficients.
+@dataclass(frozen=True, kw_only=True)
+class GaussianSource(Source):
+    """A Gaussian linear model at every size, whose risks are exact.
 
-    A model of m features sees the first m. The others still act on the target, so the part of
-    them that the first m do not predict joins the noise.
-
-    Parameters
-    ----------
-    covariance : array of shape (n_features, n_features) or (n_features,)
-        A positive semi-definite matrix, which may be singular, or the variances of independent
-        features.
-    coef : array of shape (n_features,)
-        The true coefficients.
-    noise, scaling
-        As in `Isotropic`.
+    A subclass that overrides `sample` or `model` is swept on the rows of its `sample`, like any
+    `Source`, and has no theory. The private hooks describe the features before scaling.
     """
 
-    covariance: MatrixLike
-    coef: MatrixLike
-    noise: float = 1.0
-    _whole: GaussianModel = field(init=False)
-    _names: tuple[str, ...] | None = field(init=False)
-    _leading_models: _Models = field(init=False, default_factory=_Models)
+    scaling: str = "none"
+    test_covariance: TestCovariance = field(default=None, repr=False)
 
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+    fit_intercept = False
 
     def __post_init__(self) -> None:
-        names = column_names(self.covariance)
-        for name in ("coef", "test_covariance"):
-            _require_order(getattr(self, name), name, names)
-        super().__post_init__()
-        self._check_numbers("noise")
-        given = self.covariance
-        if isinstance(given, Covariance) and not isinstance(given, Diagonal):
-            given = given.to_dense()
-        operator = as_covariance(given)
-        coef = as_finite_array(self.coef, "coef", ndim=1).copy()
-        coef.flags.writeable = False
-        if len(coef) != operator.n_features:
-            raise ValueError(
-                f"coef has {len(coef)} entries but covariance has {operator.n_features} features; "
-                "give one coefficient for each feature."
-            )
-        if isinstance(operator, Diagonal):
-            self._set(covariance=operator)
-        else:
-            self._set(covariance=as_finite_array(given, "covariance", ndim=2).copy())
-        self._set(coef=coef, _whole=GaussianModel(operator, coef, self.noise**2), _names=names)
-
-    def __repr__(self) -> str:
-        return (
-            f"Gaussian(<{len(self.coef)} features>, noise={self.noise}, scaling={self.scaling!r})"
-        )
+        check_choice(self.scaling, "scaling", SCALINGS)
+        if self.test_covariance is not None:
+            self.require_own_law("test_covariance")
+        self._set(test_covariance=_as_test_covariance(self.test_covariance))
 
     @property
-    def max_features(self) -> int:
-        return len(self.coef)
+    def uses_sample(self) -> bool:
+        own = type(self)
+        return own.sample is not GaussianSource.sample or own.model is not GaussianSource.model
+
+    def model(self, n_features: int, seed: Seed = None) -> GaussianModel:
+        """Draw the true model at one size: its covariance, coefficients and noise."""
+        n_features, seed = self._checked_size(n_features), as_seed(seed)
+        require_vectors(n_features)
+        model = self._model(n_features, seed)
+        if self.test_covariance is not None:
+            model = replace(model, test=self._test_model(n_features, seed))
+        return model.scaled(self.divisor(n_features))
+
+    def sample(self, n_samples: int, n_features: int, seed: Seed = None) -> tuple[Array, Array]:
+        """Return ``X`` and ``y`` from ``model(n_features, seed)``.
+
+        Another seed may draw other true coefficients. For training and test sets from one
+        model, call `model` once and sample from it twice.
+        """
+        seed = as_seed(seed)
+        return self.model(n_features, seed).sample(n_samples, seed)
 
     def shifted(self, test_covariance: MatrixLike) -> Self:
-        _require_order(test_covariance, "test_covariance", self._names)
-        return super().shifted(test_covariance)
+        """Return the source with the same training data, tested under another covariance.
+
+        Parameters
+        ----------
+        test_covariance : matrix, vector of variances, number or Gaussian source
+            The covariance of the test features, before scaling. Each size uses the leading block
+            of a matrix or vector. A number is that multiple of the identity, and a source gives
+            its own covariance at each size.
+        """
+        self.require_own_law("test_covariance")
+        source = copy(self)
+        source._set(test_covariance=_as_test_covariance(test_covariance))
+        return source
+
+    def population(self, n_features: int) -> Population:
+        """Return the distribution of the true models at one size."""
+        self.require_own_law("Theory")
+        n_features = self._checked_size(n_features)
+        population = self._population(n_features)
+        if self.test_covariance is not None:
+            require_vectors(n_features)
+            population = replace(population, test=self._shift(self._mean_truth(population)))
+        return population.scaled(self.divisor(n_features))
+
+    def spectrum(self, n_features: int) -> Array:
+        """Return the eigenvalues of the covariance at one size, largest first."""
+        self.require_own_law("The spectrum")
+        require_vectors(n_features := self._checked_size(n_features))
+        return self._spectrum(n_features) / self.divisor(n_features) ** 2
+
+    def divisor(self, n_features: int) -> float:
+        """Return the number that scaling divides the features by."""
+        if self.scaling == "none" or n_features == 1:
+            return 1.0
+        return math.sqrt(n_features if self.scaling == "sqrt" else math.log(n_features))
 
     def prepare(self, threat: Threat, n_features: int) -> Threat:
-        if isinstance(threat, Threat) and threat.n_features is None:
-            threat = threat.for_features(self.max_features, self._names)
-        return leading_threat(threat, self._checked_size(n_features), self._names)
+        return leading_threat(threat, self._checked_size(n_features))
+
+    def require_own_law(self, what: str) -> None:
+        """Refuse to derive ``what`` from a distribution that a subclass may have changed."""
+        if self.uses_sample:
+            raise ValueError(
+                f"{what} needs the distribution of the data, which is unknown since "
+                f"{type(self).__name__} overrides sample or model; measure it with a plain sweep()."
+            )
+
+    def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Draw:
+        self._checked_size(sizes[-1].n_features)
+        return GaussianDraw(self, sizes, seed)
+
+    def describe(self) -> dict[str, Any]:
+        settings = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
+        return {"kind": type(self).__name__} | {
+            name: _described(value) for name, value in settings.items() if value is not None
+        }
 
     def working_memory(self, largest: Size) -> float:
-        whole = Size(largest.n_samples, self.max_features)
-        if isinstance(self._whole.covariance, Diagonal):
-            return super().working_memory(whole)
-        return 24.0 * whole.n_samples * whole.n_features
+        return NormalColumns.memory(largest) + 32.0 * largest.n_features
+
+    @abstractmethod
+    def _model(self, n_features: int, seed: np.random.SeedSequence) -> GaussianModel:
+        """Return the true model that `_recipe` follows under the same seed."""
+
+    @abstractmethod
+    def _population(self, n_features: int) -> Population: ...
+
+    @abstractmethod
+    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe: ...
 
     def _covariance(self, n_features: int) -> Covariance:
-        return self._whole.covariance
+        """Return the covariance of at least ``n_features`` features, where no seed changes it."""
+        raise ValueError(
+            f"{self!r} draws its covariance at random, so it cannot be a test covariance; "
+            "use source.model(n_features, seed).covariance."
+        )
+
+    def _spectrum(self, n_features: int) -> Array:
+        return self._population(n_features).covariance.spectrum()
 
     def _truth(self, n_features: int, seed: np.random.SeedSequence) -> GaussianModel:
-        return self._whole
+        """Return the model of all the features that the target depends on."""
+        return self._model(n_features, seed)
 
     def _mean_truth(self, population: Population) -> GaussianModel:
-        return self._whole
+        """Return `_truth` with only the fixed part of its coefficients."""
+        coef = expand(population.coef, population.runs)
+        return GaussianModel(population.covariance, coef, population.noise_variance)
 
-    def _model(self, n_features: int, seed: np.random.SeedSequence) -> GaussianModel:
-        return replace(self._leading(n_features), feature_names=self._names)
+    def _test_model(self, n_features: int, seed: np.random.SeedSequence) -> GaussianModel:
+        return self._shift(self._truth(n_features, seed))
 
-    def _population(self, n_features: int) -> Population:
-        model = self._leading(n_features)
-        return Population(model.covariance, model.noise_variance, coef=model.coef)
+    def _shift(self, truth: GaussianModel) -> GaussianModel:
+        test, needed = self.test_covariance, len(truth.coef)
+        if isinstance(test, GaussianSource):
+            test = test._covariance(needed)
+        elif isinstance(test, float):
+            test = Diagonal.constant(test, needed)
+        assert isinstance(test, Covariance)
+        _require_coverage(test, needed)
+        return replace(truth, covariance=test)
 
-    @cached_property
-    def _root(self) -> NestedRoot:
-        assert isinstance(self._whole.covariance, Spiked)
-        return NestedRoot.of(self.covariance, self._whole.covariance)
+    def _checked_size(self, n_features: int) -> int:
+        n_features = check_count(n_features, "n_features")
+        if self.feature_limit is not None and n_features > self.feature_limit:
+            raise ValueError(
+                f"n_features={n_features} but the covariance has {self.feature_limit} features; "
+                "use at most that many."
+            )
+        if isinstance(self.test_covariance, Covariance):
+            _require_coverage(self.test_covariance, self.feature_limit or n_features)
+        return n_features
 
-    def _leading(self, m: int) -> GaussianModel:
-        """Return the model of the target given only the first ``m`` features."""
-        whole = self._whole
-        if isinstance(whole.covariance, Diagonal):
-            variances, coef = whole.covariance.diagonal()[:m], whole.coef[:m]
-            return GaussianModel(Diagonal.of(variances), coef, whole.residual_variance(coef))
-        if m == self.max_features and self._root.is_triangular:
-            return whole
-        if (model := self._leading_models.get(m)) is None:
-            model = self._marginal(m)
-            if sum(size**2 for size in list(self._leading_models)) > _REMEMBERED_ENTRIES:
-                self._leading_models.clear()
-            self._leading_models[m] = model
-        return model
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
 
-    def _marginal(self, m: int) -> GaussianModel:
-        """Split the effect of the omitted features into what the first ``m`` predict, and noise."""
-        rows, rank, block = self._root.rows, self._root.ranks[m - 1], self._root.block(m)
-        omitted = rows[:, m:] @ self.coef[m:]
-        coef = self.coef[:m] + self._root.solve(block, omitted[:rank])
-        return GaussianModel(block, coef, self.noise**2 + float(omitted[rank:] @ omitted[rank:]))
-
-    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe:
-        n_samples, whole = sizes[-1].n_samples, self._whole
-        residual_variance = whole.residual_variance
-        columns: Callable[[int], Iterator[Array]]
-        if isinstance(whole.covariance, Diagonal):
-            deviations = np.sqrt(whole.covariance.diagonal())
-            columns = NormalColumns(Size(n_samples, self.max_features), seed, deviations)
-            [signal] = columns.prefix_products(whole.coef, [self.max_features])
-        else:
-            rows, residual_variance = self._root.rows, self._variance_from_root
-            X = generator(seed, Stream.COLUMNS).standard_normal((n_samples, len(rows))) @ rows
-            signal, columns = X @ whole.coef, lambda m: iter([X[:, :m]])
-        targets = (signal + draw_noise(self.noise, n_samples, seed))[:, None]
-        problems = [Problem(size, targets[: size.n_samples]) for size in sizes]
-        return Recipe(Design(columns, problems), residual_variance)
-
-    def _variance_from_root(self, coef: Array) -> float:
-        m, rows = len(coef), self._root.rows
-        rank = self._root.ranks[m - 1]
-        errors = pad(rows[:rank, :m] @ coef, len(rows)) - self._signal
-        return self.noise**2 + float(errors @ errors)
-
-    @cached_property
-    def _signal(self) -> Array:
-        """The target's loading on each row of the root."""
-        return np.asarray(self._root.rows @ self.coef)
+    def _check_numbers(self, *names: str) -> None:
+        self._set(**{name: check_number(getattr(self, name), name) for name in names})
 
 
-def _require_order(values: MatrixLike, name: str, names: tuple[str, ...] | None) -> None:
-    """Refuse a pandas object that has the covariance's labels in another order."""
-    if names is None or not hasattr(values, "iloc"):
-        return
-    labels = tuple(map(str, values.index))
-    if labels[: len(names)] != names and set(labels) >= set(names):
+class GaussianDraw(Draw):
+    """Nested training sets from a known distribution, so that affine fits need no test rows."""
+
+    def __init__(
+        self, source: GaussianSource, sizes: Sequence[Size], seed: np.random.SeedSequence
+    ) -> None:
+        self.sizes, self._source, self._seed = sizes, source, seed
+        self._recipe = source._recipe(sizes, seed)
+        self._test_model = lru_cache(1)(partial(source._test_model, seed=seed))
+        self._problems = {}
+        for problem in self._recipe.design.problems:
+            scale = 1 / source.divisor(problem.size.n_features)
+            self._problems[problem.size] = problem if scale == 1 else replace(problem, scale=scale)
+
+    def training_set(self, size: Size) -> tuple[Array, Array]:
+        (n, m), design, problem = size, self._recipe.design, self._problems[size]
+        X = np.concatenate([block[:n] for block in design.columns(m)], axis=1)[:, :m]
+        if design.left is not None and design.right is not None and problem.mix is not None:
+            X += design.left[:n] @ problem.mix @ design.right[:m].T
+        X *= problem.scale
+        rotation = self._recipe.rotation
+        return X if rotation is None else rotation.apply(X), problem.targets.copy()
+
+    def test_set(self, size: Size) -> tuple[Array, Array]:
+        model = self._source.model(size.n_features, self._seed)
+        X, y = (model.test or model).sample(self._source.n_test, self._seed)
+        return X[:, : size.n_features], y[:, None]
+
+    def nested(self) -> NestedDesign:
+        design = replace(self._recipe.design, problems=[self._problems[s] for s in self.sizes])
+        return NestedDesign(design, self._recipe.rotation)
+
+    def residual_variance(self, coef: Array) -> float:
+        """Return the variance of ``y - x @ coef`` on test data; its length gives the size."""
+        if (divisor := self._source.divisor(len(coef))) != 1:
+            coef = coef / divisor
+        if self._source.test_covariance is None:
+            return self._recipe.residual_variance(coef)
+        return self._test_model(len(coef)).residual_variance(coef)
+
+    def target_variance(self, size: Size) -> float:
+        """Return the variance of the test targets, whose mean is zero."""
+        if self._source.test_covariance is None and self._recipe.target_variance is not None:
+            return self._recipe.target_variance
+        return self.residual_variance(np.zeros(size.n_features))
+
+
+def require_vectors(n_features: int) -> None:
+    """Refuse a size at which a handful of vectors do not fit in memory."""
+    require_memory(80.0 * n_features, f"A model of {n_features:,} features", "use fewer features")
+
+
+def coef_pattern(kind: str, length: int, seed: np.random.SeedSequence) -> Array:
+    """Return entries of mean square 1. A shorter pattern is a prefix of a longer one."""
+    if kind == "constant":
+        return np.ones(length)
+    return generator(seed, Stream.COEF).standard_normal(length)
+
+
+def _as_test_covariance(value: MatrixLike) -> TestCovariance:
+    if value is None:
+        return None
+    if isinstance(value, GaussianSource):
+        value.require_own_law("A test covariance")
+        value._covariance(1)
+        return value
+    if isinstance(value, numbers.Real):
+        return check_number(value, "test_covariance")
+    return as_covariance(value, "test_covariance")
+
+
+def _require_coverage(test_covariance: Covariance, needed: int) -> None:
+    if test_covariance.n_features < needed:
         raise ValueError(
-            f"{name} and covariance list the features in different orders; reindex one of them."
+            f"test_covariance covers {test_covariance.n_features} features but the target "
+            f"depends on {needed}; give it a row and a column for each."
         )
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, GaussianSource):
+        return value.describe()
+    if isinstance(value, Diagonal):
+        value = np.array(value.diagonal())
+    elif isinstance(value, Covariance):
+        # One generic product identifies the matrix. Its last bits depend on the machine.
+        mantissas, exponents = np.frexp(value.apply(np.cos(np.arange(value.n_features))))
+        value = np.ldexp(mantissas.round(6), exponents)
+    if isinstance(value, np.ndarray):
+        return {"shape": list(value.shape), "digest": digest(value)}
+    return value

@@ -10,9 +10,9 @@ from ._engine import make_grid as make_grid
 from ._engine import repeat_seed as repeat_seed
 from ._findings import beats_baseline as beats_baseline
 from ._findings import degrees_of_freedom as degrees_of_freedom
-from ._method import choose_method as choose_method
-from ._method import describe_estimator as describe_estimator
-from ._method import fit_design as fit_design
-from ._predicted import predicted_curve as predicted_curve
+from ._fitting import choose_method as choose_method
+from ._fitting import describe_estimator as describe_estimator
+from ._forests import Forests as Forests
 from ._rebuild import rebuild as rebuild
+from ._sweep import predicted_curve as predicted_curve
 from ._sweep import sweep as sweep

@@ -107,7 +107,7 @@ class Curve:
             threshold=self.settings["threshold"],
             descriptions=descriptions if "adversarial_risk" in medians else {},
             overlap=self._overlap,
-            is_min_norm=self.settings.get("alpha") == 0,
+            is_min_norm=self.settings.get("alpha") == 0 and not self._counts_leaves,
             loss=self.loss,
         )
 
@@ -200,7 +200,12 @@ class Curve:
     def _unit(self) -> str:
         if self.axis == "n_samples":
             return "training samples"
-        return "leaves" if self.settings.get("source", {}).get("kind") == "Forests" else "features"
+        return "leaves" if self._counts_leaves else "features"
+
+    @property
+    def _counts_leaves(self) -> bool:
+        kind = self.settings.get("source", {}).get("kind")
+        return "Forests" in (kind, self.settings.get("estimator"))
 
     @property
     def _overlap(self) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from overparam._memory import require_memory
+from overparam._options import option
 from overparam._validation import check_count
 from overparam.jobs import Progress, on_cluster, run_pieces
 from overparam.solvers import Size
@@ -168,31 +169,31 @@ def default_grid(threshold: int, largest: int | None = None, smallest: int = 1) 
 
 def make_grid(source: Source, n_samples: Any, n_features: Any, fit_intercept: bool) -> SizeGrid:
     """Turn the arguments of `sweep` into sizes, filling in the default grid."""
-    samples = check_sizes(n_samples, "n_samples", source.max_samples, "training rows")
-    features = check_sizes(n_features, "n_features", source.max_features, "features")
+    samples = check_sizes(n_samples, "n_samples", source.sample_limit, "training rows")
+    features = check_sizes(n_features, "n_features", source.feature_limit, "features")
     if len(samples) > 1 and len(features) > 1:
         raise ValueError(
             "n_samples and n_features are both lists; a sweep varies one, so give one number "
             "for the other."
         )
     if len(samples) > 1 or (not samples and features and isinstance(n_features, Real)):
-        m = _fixed(features, source.max_features, "n_features")
+        m = _fixed(features, source.feature_limit, "n_features")
         threshold = m + fit_intercept
         samples = samples or default_grid(
-            threshold, source.max_samples, _start(source, threshold, 2)
+            threshold, source.sample_limit, _start(source, threshold, 2)
         )
         return SizeGrid(tuple(Size(n, m) for n in samples), "n_samples", threshold)
-    n = _fixed(samples, source.max_samples, "n_samples")
+    n = _fixed(samples, source.sample_limit, "n_samples")
     threshold = n - fit_intercept
     features = features or default_grid(
-        threshold, source.max_features, _start(source, threshold, 1)
+        threshold, source.feature_limit, _start(source, threshold, 1)
     )
     return SizeGrid(tuple(Size(n, m) for m in features), "n_features", threshold)
 
 
 def _start(source: Source, threshold: int, least: int) -> int:
     """On data the first descent lies at the smallest sizes; a model of endless data has none."""
-    return max(least, threshold // _SPAN) if source.max_samples is None else least
+    return max(least, threshold // _SPAN) if source.sample_limit is None else least
 
 
 def check_sizes(values: Any, name: str, limit: int | None, what: str) -> list[int]:
@@ -205,9 +206,9 @@ def check_sizes(values: Any, name: str, limit: int | None, what: str) -> list[in
     whole = (int(item) if isinstance(item, float) and item.is_integer() else item for item in items)
     counts = sorted({check_count(item, name) for item in whole})
     if limit is not None and counts[-1] > limit:
-        raise ValueError(
-            f"{name}={counts[-1]} is more than the {limit} {what} there are; use at most {limit}."
-        )
+        fixed = "--samples" if name == "n_samples" else "--width"
+        given = option(name, counts[-1], flag=fixed if isinstance(values, Real) else "--sizes")
+        raise ValueError(f"{given} is more than the {limit} {what} there are; use at most {limit}.")
     return counts
 
 

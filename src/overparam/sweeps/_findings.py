@@ -56,10 +56,12 @@ class Findings:
     peak: Point | None
     """None if the test risk has no marked peak between the smallest and the largest size."""
     best: Point | None
-    """None if no size clearly beats the baseline. Of training samples, only the most compete."""
+    """None if no size clearly beats the baseline, and always if the sizes count samples."""
     largest: Point
     attacks: tuple[BestUnderAttack, ...]
-    """Empty if there is no best size."""
+    """Empty unless a size beats the baseline. Of training samples, only the most compete."""
+    beats_baseline: bool | None
+    """Whether a size clearly beats the baseline; None if the curve does not hold that."""
     baseline_risk: float | None
     """The median risk of the best constant prediction, where it was measured."""
     is_min_norm: bool
@@ -101,11 +103,10 @@ class Findings:
         most = f"With the most rows, {self._point(self.largest)}"
         if self.baseline_risk is None:
             return [*lines, f"{most}."]
-        verb = "does not clearly beat" if self.best is None else "beats"
+        verb = "beats" if self.beats_baseline else "does not clearly beat"
         return [*lines, f"{most}, the fit {verb} {self._baseline()}."]
 
     def _on_attack(self, best: BestUnderAttack) -> str:
-        assert self.best is not None
         worst = self._shown(best.adversarial_risk)
         if not best.exact and math.isfinite(best.adversarial_risk_upper):
             worst = f"between {worst} and {self._shown(best.adversarial_risk_upper)}"
@@ -123,7 +124,7 @@ class Findings:
                 f"With {best.description}, no size beats {self.loss.baseline_label}; "
                 f"the nearest is {found}."
             )
-        if best.size != self.best.size:
+        if self.best is not None and best.size != self.best.size:
             other = f"{'' if best.exact else 'at least '}{self._shown(best.at_best_clean)}"
             words += f" The worst case at {self._size(self.best.size)} is {other}."
         return words
@@ -171,20 +172,19 @@ def find_landmarks(
 
     # A well-regularised fit never loses by more rows, so fewer are never on offer.
     choices = risk.index[-1:] if axis == "n_samples" else risk.index
-    best: Point | None = point(lowest := risk[choices].idxmin())
-    baseline_risk = None
+    lowest = risk[choices].idxmin()
+    baseline_risk = is_better = None
     if "baseline_risk" in fits:
         baseline_risk = float(clean["baseline_risk"][lowest])
         measured = fits[fits[axis].isin(choices) & fits["risk"].notna()].groupby(axis)
         columns = ["risk", "baseline_risk", "baseline_dof"]
-        if risk[lowest] >= clean["baseline_risk"][lowest] or not any(
+        is_better = float(risk[lowest]) < baseline_risk and any(
             beats_baseline(*rows[columns].to_numpy().T, n_sizes=len(choices), overlap=overlap)
             for _, rows in measured
-        ):
-            best = None
+        )
 
     attacks = []
-    for threat, description in descriptions.items() if best else ():
+    for threat, description in () if is_better is False else descriptions.items():
         rows = fitted[fitted["threat"] == threat]
         attained, upper = rows["adversarial_risk"], rows["adversarial_risk_upper"]
         size = int(attained[choices].idxmin())
@@ -206,9 +206,10 @@ def find_landmarks(
         unit,
         threshold,
         None if peak is None else point(peak),
-        best,
+        None if is_better is False or axis == "n_samples" else point(lowest),
         largest,
         tuple(attacks),
+        is_better,
         baseline_risk,
         is_min_norm,
         loss,

@@ -1,22 +1,33 @@
 """Error and worst-case error against size."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
+from overparam._options import by_interface
 from overparam._threads import single_threaded_blas
 from overparam._typing import Estimator
 from overparam._validation import check_count
 from overparam.jobs import Progress
-from overparam.sources import GaussianSource, Source
+from overparam.losses import SQUARED_ERROR, Loss
+from overparam.solvers import path_memory
+from overparam.sources import Draw, GaussianSource, Sampled, Source
 from overparam.sweeps._curve import Curve
-from overparam.sweeps._engine import SizeGrid, make_grid
-from overparam.sweeps._job import Job
-from overparam.sweeps._method import choose_method, describe_estimator
+from overparam.sweeps._engine import Experiment, Piece, Row, make_grid, repeat_seed
+from overparam.sweeps._fitting import Method, ModelFamily, choose_method
+from overparam.sweeps._scoring import FIGURES, Scorer
 from overparam.theory import curve_table
 from overparam.threat import Threat
+
+_REFIT_PARTS = 4
+"""Refitting is slow, so a repeat is cut up for the sake of parallel work and checkpoints."""
+_SAME_RISK = 1e-6
+"""Two repeats whose risks agree to this share differ only by rounding."""
 
 
 def sweep(
@@ -39,7 +50,7 @@ def sweep(
     Parameters
     ----------
     source : Source
-        A Gaussian model, `Columns` of a table, or `RandomFeatures`.
+        A Gaussian model, `Columns` of a table, `RandomFeatures`, `Forests`, or your own `Source`.
     n_samples, n_features : int or list of int, optional
         One is a list and the other a number. With ``n_features`` left out, the features follow a
         default grid that is dense around the interpolation threshold; with a single
@@ -50,10 +61,11 @@ def sweep(
         standard deviation for a table, and of radius 0.01 for a Gaussian model.
     estimator : scikit-learn regressor, optional
         The default is minimum norm, with an intercept for data and none for Gaussian models.
-        A `MinNormRegressor` is fitted at all sizes in one pass; any other linear estimator or
-        pipeline is refitted at each.
+        A `MinNormRegressor` is fitted at all sizes in one pass; any other regressor or pipeline
+        is refitted at each. Its worst case is exact only if its structure proves it linear, or
+        `Linear` declares it so.
     repeats : int, default=10
-        The number of independent draws.
+        The number of independent draws. A sweep in which nothing is random has one.
     seed : int, default=0
         Fixes every draw, whatever ``n_jobs`` and ``repeats`` are.
     n_jobs : int, default=-1
@@ -80,82 +92,191 @@ def sweep(
     >>> int(curve.table.groupby("n_features").risk.median().idxmax())
     50
     """
+    family = source if isinstance(source, ModelFamily) else None
     source = _checked_source(source, test_covariance)
     repeats, seed = check_count(repeats, "repeats"), check_count(seed, "seed", low=0)
-    refitted, alpha, fit_intercept = choose_method(estimator, source.fit_intercept)
-    grid = make_grid(source, n_samples, n_features, fit_intercept)
-    threats = _checked_threats(source.default_threat() if threats is None else threats)
-    prepared = [source.prepare(threat, grid.sizes[-1].n_features) for threat in threats]
-    job = Job(
+    if family and estimator is not None:
+        raise ValueError(
+            f"{type(family).__name__} fit their own models; leave estimator out, or use Columns."
+        )
+    method = choose_method(estimator, source.fit_intercept)
+    grid = make_grid(source, n_samples, n_features, method.fit_intercept)
+    threats = _checked_threats(source, threats)
+    experiment = SourceExperiment(
         sizes=grid.sizes,
         threats=threats,
         source=source,
-        prepared=prepared,
+        prepared=[source.prepare(threat, grid.sizes[-1].n_features) for threat in threats],
+        method=method,
+        family=family,
         seed=seed,
-        estimator=refitted,
-        alpha=alpha,
-        fit_intercept=fit_intercept,
     )
-    settings = _settings(job, grid, threats)
-    table = job.run(
-        repeats,
-        settings | {"sizes": [list(size) for size in grid.sizes]},
-        n_jobs=n_jobs,
-        checkpoint=checkpoint,
-        progress=progress,
+    experiment.check_memory(repeats)
+    if repeats > 1 and not experiment.is_random():
+        repeats = 1
+    settings = experiment.describe() | {
+        "threats": [threat.to_dict() for threat in threats],
+        "axis": grid.axis,
+        "threshold": grid.threshold,
+        "seed": seed,
+    }
+    identity = settings | {"sizes": [list(size) for size in grid.sizes]}
+    table = experiment.run(
+        repeats, identity, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
     )
+    if family:
+        # The source decides the models, so the checkpoint needs no word of them.
+        settings |= {"method": "refit", "estimator": family.name, "alpha": None}
     if (table["error"] != "").all():
         raise ValueError(f"Every fit failed; check the estimator. {table['error'].iloc[-1]}")
-    return Curve(table, settings | {"repeats": repeats}, _theory(job, threats) if theory else None)
+    if isinstance(source, GaussianSource):
+        _require_variance(table)
+    return Curve(table, settings | {"repeats": repeats}, experiment.theory() if theory else None)
+
+
+def predicted_curve(
+    source: GaussianSource,
+    *,
+    n_samples: Any,
+    n_features: Any,
+    threats: Sequence[Threat],
+    alpha: float,
+) -> Curve:
+    """Return what `sweep` would with no repeats: the theory, and a table without rows."""
+    grid = make_grid(source, n_samples, n_features, fit_intercept=False)
+    theory = curve_table(source, grid.sizes, threats, alpha)
+    # An infinite penalty predicts zero, which is the mean.
+    theory["baseline_risk"] = curve_table(source, grid.sizes, threats, math.inf)["risk"]
+    _require_variance(theory)
+    settings = {
+        "source": source.describe(),
+        "method": "theory",
+        "alpha": alpha,
+        "threats": [threat.to_dict() for threat in threats],
+        "axis": grid.axis,
+        "threshold": grid.threshold,
+        "repeats": 0,
+    }
+    columns = ["n_samples", "n_features", "repeat", "threat", "p", "radius", *FIGURES, "error"]
+    table = theory.iloc[:0].reindex(columns=columns).astype({"repeat": int, "error": str})
+    return Curve(table, settings, theory)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SourceExperiment(Experiment):
+    """Draws a source's data, fits them and scores the fits."""
+
+    source: Source
+    prepared: Sequence[Threat]
+    method: Method
+    family: ModelFamily | None
+    """Supplies the estimator of each size, in place of ``method``."""
+    seed: int
+    loss: Loss = SQUARED_ERROR
+
+    def measure(self, piece: Piece) -> list[list[Row]]:
+        seed, sizes = repeat_seed(self.seed, piece.repeat), self.sizes[piece.positions]
+        draw = self.source.draw(self.sizes, seed)
+        if self.family:
+            fits = self.family.fits(draw, sizes, self.loss)
+        else:
+            fits = self.method.fits(draw, sizes, seed, self.loss)
+        return self._scorer(draw).rows(sizes, fits)
+
+    def completed(self, piece: Piece, rows: list[list[Row]]) -> list[list[Row]]:
+        if "baseline_risk" in rows[0][0]:
+            return rows
+        # The baseline needs the draw, but none of the fits.
+        scorer = self._scorer(self.source.draw(self.sizes, repeat_seed(self.seed, piece.repeat)))
+        baselines = map(scorer.baseline, self.sizes[piece.positions])
+        return [[row | new for row in old] for old, new in zip(rows, baselines, strict=True)]
+
+    def key(self, piece: Piece) -> str:
+        # Refits that release 0.1 stored may rest on a probe, so they go by another name.
+        suffix = "" if self.method.estimator is None else "-refit"
+        return f"{piece.repeat}-{piece.part}-of-{piece.parts}{suffix}"
+
+    @property
+    def parts(self) -> int:
+        return 1 if self.method.estimator is None else min(_REFIT_PARTS, len(self.sizes))
+
+    @property
+    def prefer(self) -> Literal["threads", "processes"]:
+        # Our own code shares cores well; a user's may hold the lock, or seed a global generator.
+        is_ours = self.method.estimator is None and not isinstance(self.source, Sampled)
+        return "threads" if is_ours else "processes"
+
+    def piece_bytes(self) -> float:
+        n, m = largest = self.sizes[-1]
+        data = self.source.working_memory(largest)
+        if self.family:
+            return data
+        return data + (4 * 8.0 * n * m if self._refits else path_memory(self.sizes))
+
+    def is_random(self) -> bool:
+        """Return whether a second repeat would differ from the first."""
+        if self.source.varies(self.sizes):
+            return True
+        if not self._refits:
+            return False
+        # Many estimators have a random_state that they never use, so only fitting tells.
+        trial = replace(self, sizes=self.sizes[-1:], prepared=[Threat(radius=0)])
+        first, second = (trial.measure(Piece(repeat, 0, 1))[0][0]["risk"] for repeat in (0, 1))
+        return not math.isclose(first, second, rel_tol=_SAME_RISK)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the source and the method as JSON values."""
+        source = self.source.describe()
+        if isinstance(self.source, Sampled):
+            source |= {"digest": self.source.digest(self.sizes[-1], self.seed)}
+        return {"source": source} | self.method.describe()
+
+    def theory(self) -> pd.DataFrame | None:
+        """Return the predicted figures, where a theory applies."""
+        source, (_, alpha, fit_intercept) = self.source, self.method
+        if self._refits or not isinstance(source, GaussianSource):
+            return None
+        # An intercept uses up one row; its own variance, a share 1/n of the risk, is left out.
+        sizes = [(n - fit_intercept, m) for n, m in self.sizes if n > fit_intercept]
+        if not sizes:
+            return None
+        with single_threaded_blas():
+            table = curve_table(source, sizes, self.threats, alpha)
+        table["n_samples"] += fit_intercept
+        return table
+
+    @property
+    def _refits(self) -> bool:
+        return self.method.estimator is not None or self.family is not None
+
+    def _scorer(self, draw: Draw) -> Scorer:
+        return Scorer(draw, self.prepared, self.loss, self.method)
 
 
 def _checked_source(source: Any, test_covariance: Any) -> Source:
+    if isinstance(source, type) and issubclass(source, Source):
+        raise ValueError(f"source is a class; call it, as in {source.__name__}().")
     if not isinstance(source, Source):
         raise ValueError(
             f"source is a {type(source).__name__}; use Columns(X, y) for a table, "
-            "or a Gaussian model such as Isotropic()."
+            "a Gaussian model such as Isotropic(), or a subclass of Source."
         )
-    return source if test_covariance is None else source.shifted(test_covariance)
+    width = source.X.shape[1] if isinstance(source, ModelFamily) else None
+    swept: Source = Sampled(source, width) if source.uses_sample else source
+    return swept if test_covariance is None else swept.shifted(test_covariance)
 
 
-def _checked_threats(threats: Any) -> list[Threat]:
+def _checked_threats(source: Source, threats: Any) -> list[Threat]:
+    threats = source.default_threat() if threats is None else threats
     found = list(threats) if isinstance(threats, Iterable) else [threats]
     if not found or not all(isinstance(threat, Threat) for threat in found):
         raise ValueError("threats must be one or more Threat objects, such as [Threat(2, 0.1)].")
     return found
 
 
-def _settings(job: Job, grid: SizeGrid, threats: Sequence[Threat]) -> dict[str, Any]:
-    if job.estimator is None:
-        name = f"MinNormRegressor(alpha={job.alpha!r}, fit_intercept={job.fit_intercept})"
-        method = {"method": "one-pass", "estimator": name, "alpha": job.alpha}
-    else:
-        from sklearn.base import clone
-
-        method = {
-            "method": "refit",
-            **describe_estimator(clone(job.estimator)),
-            "alpha": None,
-        }
-    return {
-        "source": job.source.describe(),
-        **method,
-        "fit_intercept": job.fit_intercept,
-        "threats": [threat.to_dict() for threat in threats],
-        "axis": grid.axis,
-        "threshold": grid.threshold,
-        "seed": job.seed,
-    }
-
-
-def _theory(job: Job, threats: Sequence[Threat]) -> pd.DataFrame | None:
-    if job.estimator is not None or not isinstance(job.source, GaussianSource):
-        return None
-    # An intercept uses up one row; its own variance, a share 1/n of the risk, is left out.
-    sizes = [(n - job.fit_intercept, m) for n, m in job.sizes if n > job.fit_intercept]
-    if not sizes:
-        return None
-    with single_threaded_blas():
-        table = curve_table(job.source, sizes, threats, job.alpha)
-    table["n_samples"] += job.fit_intercept
-    return table
+def _require_variance(table: pd.DataFrame) -> None:
+    if not np.any(table["baseline_risk"] > 0):
+        raise ValueError(
+            "The target is constant, so there is nothing to predict; give the source some "
+            f"{by_interface('signal or noise', '--signal or --noise')}."
+        )

@@ -179,7 +179,7 @@ def predict(
     array([ 2., inf,  4.])
     """
     gaussian = check_source(source, test_covariance)
-    arguments = [n_samples, gaussian.max_features if n_features is None else n_features, alpha]
+    arguments = [n_samples, gaussian.feature_limit if n_features is None else n_features, alpha]
     arrays = [np.asarray(values, dtype=object) for values in arguments]
     try:
         grid = np.broadcast(*arrays)
@@ -293,4 +293,4 @@ def check_size(size: Any, name: str) -> int:
 
 def check_n_features(n_features: Any, source: GaussianSource) -> int:
     """Return one size; None stands for all the features of a source that has a limit."""
-    return check_size(source.max_features if n_features is None else n_features, "n_features")
+    return check_size(source.feature_limit if n_features is None else n_features, "n_features")

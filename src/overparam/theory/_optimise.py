@@ -109,7 +109,7 @@ def best_n_features(
     threat = gaussian.default_threat() if threat is None else threat
     if n_features is None:
         shift = gaussian.test_covariance
-        limits = [gaussian.max_features, *(getattr(x, "n_features", 0) for x in (threat, shift))]
+        limits = [gaussian.feature_limit, *(getattr(x, "n_features", 0) for x in (threat, shift))]
         n_features = range(1, min(filter(None, limits), default=_SPAN * n) + 1)
     sizes = _sorted_sizes(n_features)
     prepared = gaussian.prepare(threat, sizes[-1])

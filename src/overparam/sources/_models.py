@@ -1,16 +1,18 @@
-"""A Gaussian linear model at one size, and its exact risks."""
+"""A Gaussian linear model at one size with its exact risks, and the distribution of such models."""
 
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from overparam._memory import require_memory
-from overparam._typing import Array, Seed
+from overparam._typing import Array, Indices, Seed
 from overparam._validation import as_finite_array, check_count, check_number
 from overparam.covariance import Covariance, pad
-from overparam.sources._seeds import Stream, as_seed, generator
-from overparam.threat import Threat, check_threat
+from overparam.sources._random import Stream, as_seed, generator
+from overparam.sources._source import leading_threat
+from overparam.threat import Threat
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,15 +101,53 @@ def attacked_risk(variance: float, offset: float, shift: float) -> float:
     return variance + offset * offset + (2 * mean_size + shift) * shift
 
 
-def leading_threat(threat: Threat, n_features: int, names: tuple[str, ...] | None = None) -> Threat:
-    """Return a threat on its first ``n_features`` features; refuse one that has fewer."""
-    threat = check_threat(threat)
-    covered = threat.n_features or n_features
-    if covered < n_features:
-        raise ValueError(
-            f"The threat covers {covered} features but the model has {n_features}; give scale "
-            "one entry, and basis one row, for each feature of the largest model."
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The distribution of the models that a source draws at one size."""
+
+    covariance: Covariance
+    noise_variance: float
+    coef: Array
+    """The fixed part of the true coefficients: an entry for each run, or else each feature."""
+    runs: Indices | None = None
+    """The lengths of runs of features that are alike, so that one entry stands for many. A vector
+    that is constant on run g and zero elsewhere lies in eigenspace g."""
+    coef_variances: Array | float = 0.0
+    """The variance of the coefficients' Gaussian part, along any direction in each eigenspace."""
+    rotated: bool = False
+    """Whether each draw turns covariance and coefficients by a uniformly random rotation."""
+    test: GaussianModel | None = None
+    """Under covariate shift, the test covariance with the fixed part of the coefficients."""
+    signal_degrees: int | None = None
+    """The dimension of a Gaussian signal that part of the noise grows with."""
+    unseen_signal: float = 0.0
+    """That part of ``noise_variance``."""
+
+    def coef_energies(self) -> Array:
+        """Return the squared length of the fixed coefficients in each eigenspace."""
+        if self.runs is None:
+            return self.covariance.energies(self.coef)
+        return pad(self.coef**2 * self.runs, len(self.covariance.eigenvalues))
+
+    def shrunk_coef(self, factors: Array) -> Array:
+        """Return ``coef`` with its part in each eigenspace multiplied by a factor."""
+        if self.runs is None:
+            return self.covariance.with_eigenvalues(factors).apply(self.coef)
+        return factors[: len(self.runs)] * self.coef
+
+    def scaled(self, divisor: float) -> "Population":
+        """Return the population after the features are divided by ``divisor``."""
+        if divisor == 1:
+            return self
+        return replace(
+            self,
+            covariance=self.covariance.scaled(divisor),
+            coef=self.coef * divisor,
+            coef_variances=self.coef_variances * divisor**2,
+            test=self.test and self.test.scaled(divisor),
         )
-    if names is not None:
-        names = names[: covered if threat.feature_names is None else n_features]
-    return threat.for_features(covered, names).select(slice(n_features))
+
+
+def expand(values: Array, runs: Indices | None) -> Array:
+    """Turn an entry for each run into an entry for each feature."""
+    return values if runs is None else np.repeat(values, runs)

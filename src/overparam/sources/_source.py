@@ -1,0 +1,225 @@
+"""Sources of regression data of growing size, and the data of one repeat."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from overparam._digest import digest
+from overparam._rounding import is_constant
+from overparam._typing import Array, Indices, MatrixLike
+from overparam._validation import as_regression_data, check_count
+from overparam.solvers import NestedDesign, NestedRows, Size
+from overparam.threat import Threat, check_threat
+
+
+class Source(ABC):
+    """A maker of regression data of any size. Subclass it and write `sample`.
+
+    Attributes
+    ----------
+    fit_intercept : bool, default=True
+        Whether a sweep's default estimator fits an intercept.
+    n_test : int, default=1000
+        The fresh rows on which each fit is scored.
+    sample_limit, feature_limit : int or None, default=None
+        The most training rows and features there are, which are then a sweep's defaults.
+
+    Examples
+    --------
+    >>> from overparam import sweep
+    >>> class Signs(Source):
+    ...     def sample(self, n_samples, n_features, seed):
+    ...         rng = np.random.default_rng(seed)
+    ...         X = rng.choice([-1.0, 1.0], (n_samples, n_features))
+    ...         return X, X[:, 0] + rng.normal(0, 0.1, n_samples)
+    >>> sweep(Signs(), n_samples=30, n_features=[1, 29, 300], n_jobs=1).findings().peak.size
+    29
+    """
+
+    fit_intercept = True
+    n_test = 1000
+    sample_limit: int | None = None
+    feature_limit: int | None = None
+
+    @abstractmethod
+    def sample(self, n_samples: int, n_features: int, seed: int) -> tuple[MatrixLike, MatrixLike]:
+        """Return independent rows: ``X`` of shape (n_samples, n_features), and their targets.
+
+        ``seed`` must decide all that is random. A sweep takes training and test rows from one
+        call, so the true model may be drawn here too.
+        """
+
+    @property
+    def uses_sample(self) -> bool:
+        """Whether only `sample` knows the data. The built-in sources know more, and are faster."""
+        return True
+
+    def default_threat(self) -> Threat:
+        """Return the threat of a sweep that names none."""
+        return Threat()
+
+    def prepare(self, threat: Threat, n_features: int) -> Threat:
+        """Check a threat against a sweep's largest size, and return it for `Draw.threat_at`."""
+        return leading_threat(threat, n_features)
+
+    def shifted(self, test_covariance: Any) -> "Source":
+        """Return the source with another covariance for its test inputs."""
+        raise ValueError(
+            "test_covariance needs a Gaussian source that keeps its own sample and model methods; "
+            "for a table, give shifted rows as test=(X_test, y_test)."
+        )
+
+    def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "Draw":
+        """Return one repeat. The sizes increase, either in samples or in features."""
+        return SampledDraw(self, sizes, seed)
+
+    def varies(self, sizes: Sequence[Size]) -> bool:
+        """Return whether repeats at these sizes differ by more than the order of their data."""
+        return True
+
+    def describe(self) -> dict[str, Any]:
+        """Return the kind and settings as JSON values, with a digest in place of any data."""
+        return {"kind": type(self).__name__}
+
+    def working_memory(self, largest: Size) -> float:
+        """Return the bytes that one draw holds, beyond what the solver needs."""
+        return 24.0 * (largest.n_samples + self.n_test) * largest.n_features
+
+
+class Sampled(Source):
+    """A user's source, known only by its `sample`: what it inherits may describe other data.
+
+    ``width`` is the number of columns to ask for, if a sweep's sizes count something else.
+    """
+
+    def __init__(self, source: Source, width: int | None = None) -> None:
+        self._source, self._width = source, width
+        self.fit_intercept, self.n_test = source.fit_intercept, check_count(source.n_test, "n_test")
+        self.sample_limit, self.feature_limit = source.sample_limit, source.feature_limit
+
+    def sample(self, n_samples: int, n_features: int, seed: int) -> tuple[Array, Array]:
+        """Return the user's sample, checked, with a column for each target."""
+        n_features = self._width or n_features
+        call = f"{type(self._source).__name__}.sample({n_samples}, {n_features}, seed)"
+        found = self._source.sample(n_samples, n_features, seed)
+        if not isinstance(found, tuple | list) or len(found) != 2:
+            raise ValueError(f"{call} returned a {type(found).__name__}; return the pair X, y.")
+        try:
+            X, y = as_regression_data(*found)
+        except ValueError as error:
+            raise ValueError(f"{call} returned unusable data: {error}") from None
+        if X.shape != (n_samples, n_features):
+            raise ValueError(
+                f"{call} returned X of shape {X.shape}; return {(n_samples, n_features)}. "
+                "To sweep one fixed table, use Columns(X, y)."
+            )
+        require_varying(y := y.reshape(n_samples, -1))
+        return X, y
+
+    def prepare(self, threat: Threat, n_features: int) -> Threat:
+        return leading_threat(threat, self._width or n_features)
+
+    def varies(self, sizes: Sequence[Size]) -> bool:
+        return self.digest(sizes[0], 0) != self.digest(sizes[0], 1)
+
+    def describe(self) -> dict[str, Any]:
+        # Repeats that draw on a limited stock of rows are not independent.
+        split = {} if self.sample_limit is None else {"split": "sampled"}
+        return {"kind": type(self._source).__name__} | split
+
+    def digest(self, size: Size, seed: int) -> str:
+        """Return a digest of one sample, which stands for the code that made it."""
+        return digest(*self.sample(size.n_samples + self.n_test, size.n_features, seed))
+
+    def working_memory(self, largest: Size) -> float:
+        return super().working_memory(Size(largest.n_samples, self._width or largest.n_features))
+
+
+class Draw(ABC):
+    """The data of one repeat. Inputs are dense, and targets have a column each.
+
+    Attributes
+    ----------
+    test_bundles : ndarray of int or None
+        Labels that test rows share with their twins and group mates.
+    in_time : bool
+        Whether the test rows depend on their neighbours.
+    model_seed : int
+        For the random parts of the models and of the attacks.
+    """
+
+    sizes: Sequence[Size]
+    model_seed = 0
+    test_bundles: Indices | None = None
+    in_time = False
+
+    @abstractmethod
+    def training_set(self, size: Size) -> tuple[Array, Array]:
+        """Return the training inputs and targets of a size."""
+
+    @abstractmethod
+    def test_set(self, size: Size) -> tuple[Array, Array]:
+        """Return the test inputs and targets of a size."""
+
+    def targets(self, size: Size) -> tuple[Array, Array]:
+        """Return the training and the test targets alone."""
+        return self.training_set(size)[1], self.test_set(size)[1]
+
+    def nested(self) -> NestedRows | NestedDesign | None:
+        """Describe all training sets as leading parts of one matrix, if they are."""
+        return None
+
+    def threat_at(self, threat: Threat, size: Size) -> Threat:
+        """Return a threat from `Source.prepare` on the inputs of one size."""
+        return threat.select(slice(size.n_features))
+
+
+class SampledDraw(Draw):
+    """One call of `Source.sample` for each width, whose last rows are the test rows."""
+
+    def __init__(self, source: Source, sizes: Sequence[Size], seed: np.random.SeedSequence) -> None:
+        self.sizes, self._source = sizes, source
+        self.model_seed, self._sample_seed = seed.generate_state(2).tolist()
+        self._latest: dict[int, tuple[Array, Array]] = {}
+
+    def training_set(self, size: Size) -> tuple[Array, Array]:
+        X, y = self._rows(size.n_features)
+        return X[: size.n_samples].copy(), y[: size.n_samples].copy()
+
+    def test_set(self, size: Size) -> tuple[Array, Array]:
+        X, y = self._rows(size.n_features)
+        return X[self.sizes[-1].n_samples :], y[self.sizes[-1].n_samples :]
+
+    def threat_at(self, threat: Threat, size: Size) -> Threat:
+        return threat.select(slice(self._rows(size.n_features)[0].shape[1]))
+
+    def _rows(self, n_features: int) -> tuple[Array, Array]:
+        if n_features not in self._latest:
+            n_rows = self.sizes[-1].n_samples + self._source.n_test
+            self._latest = {n_features: self._source.sample(n_rows, n_features, self._sample_seed)}
+        return self._latest[n_features]
+
+
+def require_varying(y: Array, names: Sequence[str] | None = None) -> None:
+    """Refuse targets, one in each column, of which any is constant."""
+    for column in np.flatnonzero(is_constant(y)).tolist():
+        which = f" {names[column]!r}" if names else f" in column {column}" * (y.shape[1] > 1)
+        raise ValueError(
+            f"The target{which} is constant, so there is nothing to predict; choose another."
+        )
+
+
+def leading_threat(threat: Threat, n_features: int, names: tuple[str, ...] | None = None) -> Threat:
+    """Return a threat on its first ``n_features`` features; refuse one that has fewer."""
+    threat = check_threat(threat)
+    covered = threat.n_features or n_features
+    if covered < n_features:
+        raise ValueError(
+            f"The threat covers {covered} features but the model has {n_features}; give scale "
+            "one entry, and basis one row, for each feature of the largest model."
+        )
+    if names is not None:
+        names = names[: covered if threat.feature_names is None else n_features]
+    return threat.for_features(covered, names).select(slice(n_features))

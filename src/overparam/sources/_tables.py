@@ -1,0 +1,547 @@
+"""Sources made from a user's table: its columns, or random features of its rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from overparam._arrays import slices
+from overparam._digest import digest
+from overparam._rounding import column_spread
+from overparam._typing import Array, Indices, MatrixLike
+from overparam._validation import (
+    as_array_with_gaps,
+    as_regression_data,
+    check_choice,
+    check_count,
+    check_flag,
+    column_names,
+    target_names,
+)
+from overparam.features import KINDS, FeatureMap, check_gamma, draw_features
+from overparam.solvers import NestedRows, Size, safe_unit
+from overparam.sources._random import as_seed
+from overparam.sources._source import Draw, Source, require_varying
+from overparam.splits import Dependence, HoldOut, check_test_set, label_duplicates
+from overparam.threat import Threat
+
+_BLOCK_ENTRIES = 2**19
+"""Columns are gathered in blocks that fit in a processor's cache."""
+_SAFE_SIZES = (1e-50, 1e50)
+"""Products of numbers in this range neither overflow nor underflow."""
+_FILLS: dict[str, Callable[[Array, int], Array]] = {"mean": np.nanmean, "median": np.nanmedian}
+_KERNEL_ROWS = 4000
+"""The kernel limit is left out with more rows than this and than features; it would cost most."""
+
+
+class _Rows(NamedTuple):
+    """A training or a test table, with NaN in missing cells and a column for each target."""
+
+    X: Array
+    y: Array
+    groups: MatrixLike | None
+    times: MatrixLike | None = None
+
+
+class TableSource(Source):
+    """A table's rows, dealt into training and test rows for each repeat.
+
+    Twins, and rows of one group, never lie on both sides. If rows depend on their neighbours, the
+    latest are the test rows of every repeat. `Columns` describes the parameters.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_rows, n_inputs)
+        As it was given, followed by the rows of any test set.
+    y : ndarray of shape (n_rows, n_targets)
+    names : tuple of str or None
+    hold_out : HoldOut
+    in_time : bool
+        Whether the rows are taken to depend on their neighbours.
+    bundles : ndarray of int
+        A label that each row shares with its twins and group mates.
+    """
+
+    sample_limit: int
+
+    def __init__(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        test: Any,
+        test_size: float,
+        groups: MatrixLike | None,
+        times: MatrixLike | None,
+        shuffle: bool,
+        impute: str | None,
+        standardize: bool,
+    ) -> None:
+        self.names, self.standardize = column_names(X), check_flag(standardize, "standardize")
+        if impute is not None:
+            check_choice(impute, "impute", tuple(_FILLS))
+        rows, tested = _read(X, y, test, groups, times, allow_gaps=impute is not None)
+        require_varying(rows.y, target_names(y))
+        self._n_given = len(rows.X) if tested else None
+        if tested:
+            self._append(rows, tested)
+        else:
+            self.X, self.y = rows.X, rows.y
+            targets = None if check_flag(shuffle, "shuffle") else self.y
+            self.hold_out = HoldOut.of(self.X, targets, test_size, groups, times)
+            self.in_time, bundles = self.hold_out.fixed is not None, self.hold_out.bundles
+            self.bundles = Dependence(self.X, None, groups).joined if bundles is None else bundles
+        self.impute = impute if impute and np.isnan(self.X).any() else None
+        self.sample_limit, fixed = self.hold_out.n_train, self.hold_out.fixed
+        if fixed is None:
+            # All but one row of a bundle may sit a repeat out.
+            spare = int(np.bincount(self.bundles).max()) - 1
+            self.n_test = len(self.X) - self.sample_limit - spare
+        else:
+            self.n_test = len(fixed.test)
+
+    def _append(self, rows: _Rows, tested: _Rows) -> None:
+        self.X, self.y = np.vstack([rows.X, tested.X]), np.vstack([rows.y, tested.y])
+        groups = None
+        if rows.groups is not None:
+            groups = np.concatenate([np.asarray(part.groups, object) for part in (rows, tested)])
+        self.hold_out = HoldOut.given(self.X, len(tested.X), groups)
+        sides = [Dependence(*part) for part in (rows, tested)]
+        self.in_time = any(side.reach for side in sides)
+        self.bundles = np.concatenate([side.joined for side in sides])
+
+    @property
+    def uses_sample(self) -> bool:
+        return type(self).sample is not TableSource.sample
+
+    def sample(self, n_samples: int, n_features: int, seed: int = 0) -> tuple[Array, Array]:
+        """Return rows of one repeat as its models see them. The last ``n_test`` are test rows."""
+        limits = self.sample_limit + self.n_test, self.feature_limit
+        for name, count, limit in zip(Size._fields, (n_samples, n_features), limits, strict=True):
+            if check_count(count, name) > (limit or count):
+                raise ValueError(f"{name}={count} is more than there are; use at most {limit}.")
+        draw = self.draw([size := Size(self.sample_limit, n_features)], as_seed(seed))
+        n_test = min(self.n_test, n_samples)
+        X, y = (
+            np.vstack([train[: n_samples - n_test], test[:n_test]])
+            for train, test in zip(draw.training_set(size), draw.test_set(size), strict=True)
+        )
+        return X, y[:, 0] if y.shape[1] == 1 else y
+
+    def default_threat(self) -> Threat:
+        return Threat.relative(self.X)
+
+    def prepare(self, threat: Threat, n_features: int) -> Threat:
+        return replace(threat.for_features(self.X.shape[1], self.names), feature_names=None)
+
+    def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "TableDraw":
+        return InputsDraw(self, sizes, seed)
+
+    def varies(self, sizes: Sequence[Size]) -> bool:
+        return self.hold_out.fixed is None or sizes[0].n_samples < self.sample_limit
+
+    def describe(self) -> dict[str, Any]:
+        steps = {"impute": self.impute, "standardize": self.standardize}
+        return self._description | {name: value for name, value in steps.items() if value}
+
+    def preprocessed(self, X: Array, train: Indices) -> tuple[Array, Array | None]:
+        """Return columns imputed and standardized by their ``train`` rows, and the divisors."""
+        if not (self.impute or self.standardize):
+            return X, None
+        known = X[train]
+        if self.impute:
+            # The training rows say nothing about a column that none of them has.
+            is_unknown = np.isnan(known).all(axis=0)
+            known[:, is_unknown] = 0.0
+            # The mean of equal numbers can differ from them, which would give the column a spread.
+            fills = np.clip(_FILLS[self.impute](known, 0), np.nanmin(known, 0), np.nanmax(known, 0))
+            X = np.where(np.isnan(X) | is_unknown, fills, X)
+        if not self.standardize:
+            return X, None
+        deviations = column_spread(known)
+        divisors = np.where(deviations > 0, deviations, 1.0)
+        return X / divisors, divisors
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        fixed = self.hold_out.fixed
+        if fixed is None:
+            split, sides = "random", [self.bundles]
+        elif self._n_given is None:
+            split, sides = "time", [*fixed]
+        else:
+            split, sides = "given", [fixed.train] * (len(fixed.train) < self._n_given)
+        return {
+            "rows": len(self.X),
+            "columns": self.X.shape[1],
+            "training_rows": self.sample_limit,
+            "split": split,
+            "digest": digest(self.X.T, self.y, *(np.asarray(side, np.float64) for side in sides)),
+        }
+
+
+def _read(
+    X: MatrixLike, y: MatrixLike, test: Any, groups: Any, times: Any, *, allow_gaps: bool
+) -> tuple[_Rows, _Rows | None]:
+    """Return the user's table and test set, checked."""
+
+    def without_gaps(table: MatrixLike, name: str) -> tuple[MatrixLike, Any]:
+        filled, gaps = as_array_with_gaps(table, name, ndim=2) if allow_gaps else (table, None)
+        if gaps is not None and column_names(table):
+            filled = type(table)(filled, columns=table.columns)
+        return table if gaps is None else filled, gaps
+
+    def rows(arrays: tuple[Array, Array], gaps: Any, labels: Any, name: str) -> _Rows:
+        inputs, targets = arrays
+        if labels is not None and np.shape(labels) != (len(inputs),):
+            raise ValueError(
+                f"{name} has shape {np.shape(labels)} for {len(inputs)} rows; "
+                "give one label for each."
+            )
+        inputs = inputs if gaps is None else np.where(gaps, np.nan, inputs)
+        return _Rows(inputs, targets.reshape(len(inputs), -1), labels)
+
+    X, gaps = without_gaps(X, "X")
+    own = rows(as_regression_data(X, y), gaps, groups, "groups")._replace(times=times)
+    if test is None:
+        return own, None
+    if not isinstance(test, tuple | list) or len(test) != (2 if groups is None else 3):
+        raise ValueError(
+            "test must be a pair; use test=(X_test, y_test), or together with groups, "
+            "test=(X_test, y_test, groups_test)."
+        )
+    X_test, gaps = without_gaps(test[0], "X_test")
+    labels = None if groups is None else test[2]
+    return own, rows(check_test_set((X_test, test[1]), X, y), gaps, labels, "groups_test")
+
+
+class TableDraw(Draw):
+    """One split of a table.
+
+    Attributes
+    ----------
+    train, test : ndarray of int
+        Positions in the source. A size trains on the first of ``train``.
+    divisors : ndarray or None
+        What standardizing divided the models' input columns by.
+    """
+
+    divisors: Array | None
+
+    def __init__(
+        self, source: TableSource, sizes: Sequence[Size], rng: np.random.Generator
+    ) -> None:
+        self.sizes, self.source, self.in_time = sizes, source, source.in_time
+        self.train, self.test = source.hold_out.draw(rng, source.sample_limit)
+        self.test_bundles, self._test_targets = source.bundles[self.test], source.y[self.test]
+
+    def targets(self, size: Size) -> tuple[Array, Array]:
+        return self.source.y[self.train[: size.n_samples]], self._test_targets
+
+    def training_rows(self, size: Size) -> Indices:
+        """Return the rows of a size; in time order if it matters, for an estimator's folds."""
+        rows, fixed = self.train[: size.n_samples], self.source.hold_out.fixed
+        return fixed.train[np.isin(fixed.train, rows)] if self.in_time and fixed else rows
+
+    def _in_model_units(self, threat: Threat, n_inputs: int) -> Threat:
+        if self.divisors is None:
+            return threat
+        scale = 1.0 if threat.scale is None else threat.scale
+        return replace(threat, scale=scale / self.divisors[:n_inputs])
+
+
+class InputsDraw(TableDraw):
+    """A split for models that read all the columns at every size."""
+
+    def __init__(
+        self, source: TableSource, sizes: Sequence[Size], seed: np.random.SeedSequence
+    ) -> None:
+        super().__init__(source, sizes, rng := np.random.default_rng(seed))
+        self.model_seed = int(rng.integers(2**32))
+        self.X, self.divisors = source.preprocessed(source.X, self.train)
+        self.X_test = self.X[self.test]
+
+    def training_inputs(self, size: Size) -> tuple[Array, Array]:
+        """Return the table's own columns on the training rows of a size, and their targets."""
+        rows = self.training_rows(size)
+        return self.X[rows], self.source.y[rows]
+
+    def training_set(self, size: Size) -> tuple[Array, Array]:
+        return self.training_inputs(size)
+
+    def test_set(self, size: Size) -> tuple[Array, Array]:
+        return self.X_test, self._test_targets
+
+    def threat_at(self, threat: Threat, size: Size) -> Threat:
+        return self._in_model_units(threat, self.X.shape[1])
+
+
+class Columns(TableSource):
+    """Regression problems on the first columns of a table.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+    order : {"random", "given"}, default="random"
+        Whether each repeat shuffles the columns.
+    test : (X_test, y_test), or with ``groups`` (X_test, y_test, groups_test), optional
+        Fixed test rows; their twins and group mates are left out of training. By default each
+        repeat makes a fresh split, or tests on the latest rows if rows depend on their neighbours.
+    test_size : float, default=0.2
+        The share of rows that such a split holds out.
+    groups : array-like of shape (n_rows,), optional
+        Rows with the same label never lie on both sides, and nor do twins.
+    times : array-like of shape (n_rows,), optional
+        When each row was measured, if the rows are not in that order.
+    shuffle : bool, default=False
+        Hold out random rows even if they depend on their neighbours.
+    impute : {"mean", "median"}, optional
+        Allows missing cells, and fills them from each repeat's training rows.
+    standardize : bool, default=False
+        Whether models see each column divided by its standard deviation in each repeat's training
+        rows. Minimum-norm and ridge fits depend on the units. Threats are in the units of ``X``.
+    """
+
+    feature_limit: int
+
+    def __init__(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        order: str = "random",
+        test: Any = None,
+        *,
+        test_size: float = 0.2,
+        groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
+        shuffle: bool = False,
+        impute: str | None = None,
+        standardize: bool = False,
+    ) -> None:
+        self.order = check_choice(order, "order", ("random", "given"))
+        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize)
+        self.feature_limit, self.duplicates = self.X.shape[1], label_duplicates(self.X)
+        # Draws pick columns, so each column is stored in one piece.
+        self.X = np.asfortranarray(self.X)
+        unit = 1.0 if standardize else safe_unit(np.nan_to_num(self.X) if impute else self.X)
+        self.unit = 1.0 if _SAFE_SIZES[0] < unit < _SAFE_SIZES[1] else unit
+
+    def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "ColumnsDraw":
+        return ColumnsDraw(self, sizes, seed)
+
+    def varies(self, sizes: Sequence[Size]) -> bool:
+        is_chosen = self.order == "random" and sizes[0].n_features < self.feature_limit
+        return is_chosen or super().varies(sizes)
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "Columns", "order": self.order} | super().describe()
+
+    def working_memory(self, largest: Size) -> float:
+        copies = 2 if self.impute or self.standardize else 1
+        return 8.0 * copies * len(self.X) * largest.n_features
+
+
+class ColumnsDraw(TableDraw):
+    """A split, and an order in which the ``columns`` join."""
+
+    source: Columns
+
+    def __init__(
+        self, source: Columns, sizes: Sequence[Size], seed: np.random.SeedSequence
+    ) -> None:
+        super().__init__(source, sizes, rng := np.random.default_rng(seed))
+        order = np.arange(source.feature_limit)
+        if source.order == "random":
+            rng.shuffle(order)
+        self.columns = order[: sizes[-1].n_features]
+        self._step = max(1, _BLOCK_ENTRIES // len(source.X))
+        self._blocks, self.divisors = None, None
+        if source.impute or source.standardize:
+            blocks = self._raw_blocks(len(self.columns))
+            parts = [source.preprocessed(block.T, self.train) for block in blocks]
+            self._blocks = [block.T for block, _ in parts]
+            if divisors := [found for _, found in parts if found is not None]:
+                self.divisors = np.hstack(divisors)
+
+    def training_set(self, size: Size) -> tuple[Array, Array]:
+        rows = self.training_rows(size)
+        return np.vstack(list(self._gather(rows, size.n_features))).T, self.source.y[rows]
+
+    def test_set(self, size: Size) -> tuple[Array, Array]:
+        return self._test_columns[: size.n_features].T, self._test_targets
+
+    def nested(self) -> NestedRows:
+        train, unit = self.train[: self.sizes[-1].n_samples], self.source.unit
+
+        def columns(rows: Indices, n_features: int) -> Iterator[Array]:
+            for block in self._gather(train[rows], n_features):
+                yield block.T if unit == 1 else block.T / unit
+
+        scales = dict.fromkeys(self.sizes, unit)
+        return NestedRows(columns, self.source.duplicates[train], self.source.y[train], scales)
+
+    def threat_at(self, threat: Threat, size: Size) -> Threat:
+        return self._in_model_units(threat.select(self.columns[: size.n_features]), size.n_features)
+
+    @cached_property
+    def _test_columns(self) -> Array:
+        return np.vstack(list(self._gather(self.test, len(self.columns))))
+
+    def _gather(self, rows: Indices, n_features: int) -> Iterator[Array]:
+        """Yield the first columns of the draw on some rows, as (columns, rows) blocks."""
+        blocks = self._blocks or self._raw_blocks(n_features)
+        for start, block in zip(range(0, n_features, self._step), blocks, strict=False):
+            yield block[: n_features - start].take(rows, axis=1)
+
+    def _raw_blocks(self, n_features: int) -> Iterator[Array]:
+        columns = self.columns[:n_features]
+        return (self.source.X.T[columns[part]] for part in slices(n_features, self._step))
+
+
+class RandomFeatures(TableSource):
+    """Regression problems on random features of a table, nested across sizes.
+
+    Parameters
+    ----------
+    X, y, test, test_size, groups, times, shuffle, impute, standardize
+        As in `Columns`. All columns share one bandwidth, so standardize them if units differ.
+    kind : {"fourier", "relu", "rbf"}, default="fourier"
+        The family of features, as in `RandomFeaturesRegressor`.
+    gamma : float or "scale", default="scale"
+        The inverse squared bandwidth. ``"scale"`` is one over the sum of the columns' variances
+        in each repeat's training rows.
+    attack : {"input", "features"}, default="input"
+        What a threat changes. An attack on the input is bracketed; one on the features is exact.
+    """
+
+    def __init__(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        kind: str = "fourier",
+        gamma: float | str = "scale",
+        test: Any = None,
+        *,
+        attack: str = "input",
+        test_size: float = 0.2,
+        groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
+        shuffle: bool = False,
+        impute: str | None = None,
+        standardize: bool = False,
+    ) -> None:
+        self.kind = check_choice(kind, "kind", KINDS)
+        self.gamma = check_gamma(gamma)
+        self.attack = check_choice(attack, "attack", ("input", "features"))
+        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize)
+
+    def default_threat(self) -> Threat:
+        return super().default_threat() if self.attack == "input" else Threat()
+
+    def prepare(self, threat: Threat, n_features: int) -> Threat:
+        if self.attack == "input":
+            return super().prepare(threat, n_features)
+        if threat.feature_names is not None and threat.feature_names == self.names:
+            raise ValueError("The threat is written for the columns of X; use attack='input'.")
+        if (threat.n_features or n_features) < n_features:
+            raise ValueError(
+                f"The threat covers {threat.n_features} features but the sweep reaches "
+                f"{n_features}; use attack='input' for a threat on the columns of X."
+            )
+        return threat.for_features(threat.n_features or n_features)
+
+    def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "FeaturesDraw":
+        return FeaturesDraw(self, sizes, seed)
+
+    def varies(self, sizes: Sequence[Size]) -> bool:
+        return True
+
+    def describe(self) -> dict[str, Any]:
+        settings = {"features": self.kind, "gamma": self.gamma, "attack": self.attack}
+        return {"kind": "RandomFeatures"} | settings | super().describe()
+
+    def working_memory(self, largest: Size) -> float:
+        n_rows, n_inputs = self.X.shape
+        weights = 2 * largest.n_features * (n_inputs + 2) if self.attack == "input" else 0
+        kernel = 3 * largest.n_samples**2 if affords_kernel(largest) else 0
+        return float(8 * (weights + kernel + n_rows * (n_inputs + 1024)))
+
+
+class FeaturesDraw(InputsDraw):
+    """One split and one endless sequence of features, which is made anew on each pass.
+
+    Attributes
+    ----------
+    family : FeatureMap
+        One feature, which carries the kind, the bandwidth and the kernel.
+    """
+
+    source: RandomFeatures
+
+    def __init__(
+        self, source: RandomFeatures, sizes: Sequence[Size], seed: np.random.SeedSequence
+    ) -> None:
+        super().__init__(source, sizes, seed)
+        self.family = draw_features(source.kind, self.X[self.train], 1, gamma=source.gamma)
+
+    def features(self, n_features: int) -> FeatureMap:
+        """Return the whole map of one size."""
+        return self._widest[:n_features]
+
+    def training_set(self, size: Size) -> tuple[Array, Array]:
+        X, y = self.training_inputs(size)
+        return self.features(size.n_features).transform(X), y
+
+    def test_set(self, size: Size) -> tuple[Array, Array]:
+        return self.features(size.n_features).transform(self.X_test), self._test_targets
+
+    def nested(self) -> NestedRows:
+        train = self.train[: self.sizes[-1].n_samples]
+        X = self.X[train]
+
+        def columns(rows: Indices, n_features: int) -> Iterator[Array]:
+            inputs = X[rows]
+            return (block.units(inputs) for _, block in self._blocks(n_features, len(rows)))
+
+        scales = {size: self.family.scale_at(size.n_features) for size in self.sizes}
+        return NestedRows(columns, label_duplicates(X), self.source.y[train], scales)
+
+    def threat_at(self, threat: Threat, size: Size) -> Threat:
+        if self.source.attack == "input":
+            return super().threat_at(threat, size)
+        return threat.select(slice(size.n_features))
+
+    def test_products(self, coefs: Sequence[Array]) -> Array:
+        """Return the test features times each of several coefficients, from one pass.
+
+        Each has shape (n_targets, its size), and the result (len(coefs), n_rows, n_targets).
+        """
+        counts = np.array([coef.shape[1] for coef in coefs])
+        shape = self._test_targets.T.shape
+        sums = np.zeros((len(coefs), *shape))
+        for start, block in self._blocks(int(counts.max()), len(self.X_test)):
+            reaching = np.flatnonzero(counts > start)
+            padded = np.zeros((len(reaching), shape[0], block.n_features))
+            for slot, index in zip(padded, reaching.tolist(), strict=True):
+                part = coefs[index][:, start : start + block.n_features]
+                slot[:, : part.shape[1]] = part
+            values = block.combine(self.X_test, padded.reshape(-1, block.n_features))
+            sums[reaching] += values.T.reshape(len(reaching), *shape)
+        sums *= np.array([self.family.scale_at(count) for count in counts])[:, None, None]
+        return sums.swapaxes(1, 2)
+
+    @cached_property
+    def _widest(self) -> FeatureMap:
+        return self.family.redraw(self.sizes[-1].n_features, np.random.default_rng(self.model_seed))
+
+    def _blocks(self, n_features: int, n_rows: int) -> Iterator[tuple[int, FeatureMap]]:
+        rng, width = np.random.default_rng(self.model_seed), self.family.block_width(n_rows)
+        for start in range(0, n_features, width):
+            yield start, self.family.redraw(min(width, n_features - start), rng)
+
+
+def affords_kernel(size: Size) -> bool:
+    """Return whether the kernel matrix of a size's rows costs little beside its features."""
+    return size.n_samples <= max(_KERNEL_ROWS, size.n_features)

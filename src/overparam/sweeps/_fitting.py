@@ -1,0 +1,150 @@
+"""How a sweep fits its models: all sizes in one pass, or an estimator anew at each.
+
+Only the latter loads scikit-learn.
+"""
+
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from overparam._digest import fingerprint
+from overparam._typing import Estimator
+from overparam.losses import Loss
+from overparam.solvers import OnePassRidge, Size, Solution
+from overparam.sources import Draw, TableSource
+
+
+@dataclass(frozen=True, eq=False)
+class Refitted:
+    """A fitted estimator whose structure does not prove it affine, so only ``predict`` counts."""
+
+    estimator: Estimator
+    train_risk: float
+    columns: dict[str, float] = field(default_factory=dict)
+    """What is known of the model itself, for the table."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why there is no fit at a size."""
+
+    reason: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        """Describe an error, unless it is one that must stop the whole sweep."""
+        if isinstance(error, MemoryError):
+            raise error
+        return cls(f"{type(error).__name__}: {error}")
+
+
+Fit = Solution | Refitted | Failure
+
+
+class Method(NamedTuple):
+    """The estimator to refit, or None for the `OnePassRidge` of the other two fields."""
+
+    estimator: Estimator | None
+    alpha: float
+    fit_intercept: bool
+
+    def describe(self) -> dict[str, Any]:
+        """Return the settings as JSON values."""
+        if self.estimator is None:
+            name = f"MinNormRegressor(alpha={self.alpha!r}, fit_intercept={self.fit_intercept})"
+            method = {"method": "one-pass", "estimator": name, "alpha": self.alpha}
+        else:
+            from sklearn.base import clone
+
+            method = {"method": "refit", **describe_estimator(clone(self.estimator)), "alpha": None}
+        return method | {"fit_intercept": self.fit_intercept}
+
+    def fits(
+        self, draw: Draw, sizes: Sequence[Size], seed: np.random.SeedSequence, loss: Loss
+    ) -> Iterator[Fit]:
+        """Yield the fit at each size. The one pass takes all of the draw's sizes."""
+        if self.estimator is not None:
+            from overparam.estimators import seeded_clone
+
+            state = int(seed.generate_state(1)[0])
+            for size in sizes:
+                yield refit(seeded_clone(self.estimator, state), draw, size, loss)
+            return
+        done = 0
+        try:
+            for fit in OnePassRidge(self.alpha, self.fit_intercept).fit_sizes(draw):
+                done += 1
+                yield fit
+        except np.linalg.LinAlgError as error:
+            yield from [Failure.of(error)] * (len(sizes) - done)
+
+
+class ModelFamily(TableSource):
+    """A table with an estimator for each size, which a sweep's ``n_features`` then counts."""
+
+    name: str
+
+    @abstractmethod
+    def estimator(self, size: Size, seed: int) -> Estimator:
+        """Return the unfitted estimator of a size."""
+
+    def columns(self, fitted: Estimator) -> dict[str, float]:
+        """Return what the table should say about a fitted model."""
+        return {}
+
+    def fits(self, draw: Draw, sizes: Sequence[Size], loss: Loss) -> Iterator[Fit]:
+        """Yield the fit at each size; neighbours with the same estimator and rows share one."""
+        before = None
+        for size in sizes:
+            estimator = self.estimator(size, draw.model_seed)
+            if (key := (size.n_samples, fingerprint(estimator))) != before:
+                before, fit = key, refit(estimator, draw, size, loss)
+                if isinstance(fit, Refitted):
+                    fit = replace(fit, columns=fit.columns | self.columns(estimator))
+            yield fit
+
+
+def choose_method(estimator: Any, default_intercept: bool) -> Method:
+    """Return the method for a user's estimator; None stands for minimum norm."""
+    if estimator is None:
+        return Method(None, 0.0, default_intercept)
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        raise ValueError(
+            f"estimator={estimator!r} is not a scikit-learn estimator; give one such as Lasso(0.1)."
+        )
+    # The class is asked, since a wrapper may pass on the attributes of what it wraps.
+    if hasattr(type(estimator), "one_pass") and (offered := estimator.one_pass()) is not None:
+        return Method(None, *offered)
+    return Method(estimator, 0.0, bool(getattr(estimator, "fit_intercept", True)))
+
+
+def describe_estimator(estimator: Estimator) -> dict[str, str]:
+    """Return settings that are the same in every run with this unfitted estimator."""
+    printed = re.sub(r" at 0x\w+", "", " ".join(repr(estimator).split()))
+    # The printed form leaves out long parameters.
+    return {"estimator": printed, "estimator_digest": fingerprint(estimator)}
+
+
+def refit(estimator: Estimator, draw: Draw, size: Size, loss: Loss) -> Fit:
+    """Fit an estimator at one size. It becomes a `Solution` only if it is proven to be affine."""
+    from overparam.models import read_model
+
+    X, y = draw.training_set(size)
+    try:
+        # The estimator may overwrite what it is given.
+        estimator.fit(X.copy(order="K"), (y[:, 0] if y.shape[1] == 1 else y).copy())
+        model = read_model(estimator, X)
+        train_risk = loss.risk(model.prediction.reshape(y.shape), y)
+    except Exception as error:  # Whatever a user's estimator raises, the other sizes go on.
+        return Failure.of(error)
+    rank = getattr(estimator, "rank_", None)
+    rank = float(rank) if isinstance(rank, int | float | np.integer) else math.nan
+    if model.coef is None:
+        return Refitted(estimator, train_risk, {"rank": rank})
+    intercept = model.prediction.mean(axis=0) - model.coef @ X.mean(axis=0)
+    return Solution(model.coef, intercept, train_risk, rank)

@@ -1,0 +1,115 @@
+"""Random forests that grow first by leaves and then by trees."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.ensemble import RandomForestRegressor
+
+from overparam._arrays import power_of_two
+from overparam._rounding import column_spread
+from overparam._typing import Array, Estimator, MatrixLike
+from overparam._validation import as_regression_data, check_number
+from overparam.solvers import Size
+from overparam.sweeps._fitting import ModelFamily
+from overparam.threat import lp_norm
+
+_BYTES_PER_LEAF = 200
+_SINGLE = np.finfo(np.float32)
+_STEPS_PER_DEVIATION = 100
+"""With fewer steps of single precision than this, a tree sees a column coarsely rounded."""
+
+
+class UnitFreeForest(RandomForestRegressor):
+    """A random forest whose trees do not depend on the units of the data."""
+
+    def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike | None = None) -> Self:
+        """Grow the trees on data of unit size, and put them back into the user's units.
+
+        scikit-learn's trees overlook differences below fixed limits. Powers of two make the
+        change of units exact.
+        """
+        inputs, y = as_regression_data(X, y)
+        x_units = 2 * power_of_two(column_spread(inputs))
+        y_unit, y_mean = 2 * power_of_two(column_spread(y).max()), y.mean(axis=0)
+        scaled = (X if hasattr(X, "columns") else inputs) / x_units
+        super().fit(scaled, (y - y_mean) / y_unit, sample_weight)
+        for tree in (member.tree_ for member in self.estimators_):
+            splits = tree.children_left >= 0
+            tree.threshold[splits] *= x_units[tree.feature[splits]]
+            tree.value[:] = tree.value * y_unit + np.reshape(y_mean, (-1, 1))
+            tree.impurity[:] *= y_unit**2
+        return self
+
+
+class Forests(ModelFamily):
+    """Random forests of growing size, after Belkin, Hsu, Ma and Mandal (2019).
+
+    A sweep's ``n_features`` is the budget of leaves. Up to the number of training rows it grows
+    one tree, which then interpolates; beyond that it buys ``n_features // n_samples`` such trees.
+    Every tree sees all the rows. Attacks come from a search, so their risks are lower bounds.
+
+    Parameters
+    ----------
+    X, y, test, test_size, groups, times, shuffle, impute
+        As in `Columns`.
+    column_share : float, default=1/3
+        The share of the columns that each split chooses from. It is what makes the trees differ.
+    """
+
+    name = "Forests"
+    fit_intercept = False
+
+    def __init__(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        test: Any = None,
+        *,
+        column_share: float = 1 / 3,
+        test_size: float = 0.2,
+        groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
+        shuffle: bool = False,
+        impute: str | None = None,
+    ) -> None:
+        self.column_share = check_number(column_share, "column_share", low=1e-9, high=1)
+        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize=False)
+        _check_single_precision(self.X, self.names)
+
+    def estimator(self, size: Size, seed: int) -> Estimator:
+        n, leaves = size
+        return UnitFreeForest(
+            n_estimators=max(leaves // n, 1),
+            max_leaf_nodes=max(min(leaves, n), 2),
+            # scikit-learn asks for at least two leaves, so one is had by forbidding the split.
+            min_samples_split=2 if min(leaves, n) > 1 else n + 1,
+            max_features=self.column_share,
+            bootstrap=False,
+            random_state=seed,
+        )
+
+    def columns(self, fitted: Estimator) -> dict[str, float]:
+        trees = [member.tree_ for member in fitted.estimators_]
+        leaves = np.vstack([tree.value[tree.children_left < 0, :, 0] for tree in trees])
+        norm = lp_norm(leaves.T / len(trees), 2).mean()
+        return {"coef_norm": float(norm), "trees": len(trees)}
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.name, "max_features": self.column_share} | super().describe()
+
+    def working_memory(self, largest: Size) -> float:
+        return 3.0 * self.X.nbytes + _BYTES_PER_LEAF * largest.n_features
+
+
+def _check_single_precision(X: Array, names: tuple[str, ...] | None) -> None:
+    """Refuse columns that the trees, which read their input as float32, could not resolve."""
+    spread, largest = column_spread(X), np.fmax.reduce(np.abs(X), axis=0)
+    resolution = np.maximum(_SINGLE.eps * largest, _SINGLE.smallest_subnormal)
+    lost = (largest > _SINGLE.max) | ((spread > 0) & (resolution > spread / _STEPS_PER_DEVIATION))
+    if lost.any():
+        column = int(lost.argmax())
+        raise ValueError(
+            f"Column {names[column] if names else column!r} varies by "
+            f"{spread[column]:.3g} at a size of {largest[column]:.3g}, which trees cannot resolve "
+            "in single precision; subtract its mean and divide by its deviation."
+        )
