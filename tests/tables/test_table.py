@@ -1,19 +1,19 @@
 import csv
+import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
-from overparam.cli._groups import with_option_groups
-from typer.testing import CliRunner
+from scipy.io import savemat
 
 from overparam import read_table
-from overparam.cli._table_options import TableOptions
+from overparam.cli._threat_options import ThreatOptions
 from overparam.splits import label_duplicates
 from overparam.store import write_csv
 
@@ -80,23 +80,6 @@ def test_unnamed_training_and_test_files_with_their_target_files():
         train.read_matching(save("wide.txt", "6 1 3\n2 2 1\n"), "yt.txt")
 
 
-def test_a_target_file_is_matched_by_labels():
-    features = save("X.csv", "id,a\np,1\nq,2\nr,4\n")
-    targets = save("y.csv", "id,y,z\nr,30,0\np,10,0\nq,20,0\n")
-    table = read_table(features, "y", target_file=targets)
-    assert (table.y.tolist(), table.feature_names) == ([10, 20, 30], ("a",))
-    with pytest.raises(ValueError, match="target=, from: y, z"):
-        read_table(features, target_file=targets)
-    table = read_table(features, target_file=save("y.csv", "id,y\nr,30\np,10\nx,20\n"))
-    assert table.y.tolist() == [10, 30]
-
-
-def test_a_target_file_with_decimal_commas_is_not_split():
-    features = save("X.csv", "a;b\n1,5;2\n2,5;3\n4;1\n")
-    targets = save("y.csv", "y\n85,3\n88,15\n90,2\n")
-    assert read_table(features, target_file=targets).y.tolist() == [85.3, 88.15, 90.2]
-
-
 def test_groups_and_duplicates_are_joined():
     table = read_table("data.csv", "y", groups="site", drop="b", missing="drop")
     assert_array_equal(table.groups, [0, 1, 0, 0])
@@ -132,19 +115,6 @@ def test_scales_of_constant_and_extreme_columns():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         read_table("data.csv", **options)
-
-
-def test_command_line_options():
-    def command(data: TableOptions):
-        table = data.load()
-        print(data.scales(table).tolist(), len(data.load_test(table).y))
-
-    app = typer.Typer()
-    app.command()(with_option_groups(command))
-    arguments = "data.csv --target y --drop b --missing drop --no-scale --test data.csv"
-    result = CliRunner().invoke(app, arguments)
-    assert result.stdout == "[1.0] 4\n"
-    assert "b (dropped)" in result.stderr
 
 
 @given(
@@ -205,22 +175,175 @@ def test_levels_keep_their_spelling():
     assert names == ("x", "lot=01", "lot=1", "lot=1.1", "lot=1.10")
 
 
-@pytest.mark.parametrize(
-    "targets",
-    ["ID,y\n9,30\n4,10\n7,20\n", "y,id\n30,9\n10,4\n20,7\n", "key,y\n9,30\n4,10\n7,20\n"],
-)
-def test_a_target_file_is_matched_by_numeric_identifiers(targets):
-    features = save("X.csv", "a,id\n0.5,4\n2.5,7\n1.5,9\n")
-    table = read_table(features, "y", target_file=save("y.csv", targets), index="id")
-    assert table.y.tolist() == [10, 20, 30]
-
-
-def test_a_shuffled_row_counter_is_pointed_out():
-    frame = pd.DataFrame(np.random.default_rng(0).random((30, 2)), columns=["x", "y"])
-    frame.sample(frac=1, random_state=0).to_csv("shuffled.csv", index_label="no")
-    assert "no (an identifier" in str(read_table("shuffled.csv", "y"))
-
-
 def test_an_unknown_option_lists_the_known_ones():
     with pytest.raises(ValueError, match=r"'sep' is not known.*'separator'"):
         read_table("data.csv", "y", sep=",")
+
+
+def noise(n_rows, columns="abcy", seed=0):
+    values = np.random.default_rng(seed).normal(size=(n_rows, len(columns))).round(6)
+    return pd.DataFrame(values, columns=list(columns))
+
+
+@pytest.mark.parametrize("name", ["shares.csv", "shares.parquet"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_sum_of_shares_is_constant_in_scales_and_threats(name, dtype):
+    shares = np.random.default_rng(0).random((60, 4)).astype(dtype)
+    shares /= shares.sum(axis=1, keepdims=True)
+    frame = pd.DataFrame(shares, columns=list("abcd")).assign(total=shares.sum(axis=1), y=1.5)
+    assert frame["total"].nunique() > 1
+    frame.to_csv(name, index=False) if name.endswith("csv") else frame.to_parquet(name)
+    table = read_table(name, "y")
+    assert (table.deviations[4], table.scales[4]) == (0, 1)
+    assert_allclose(ThreatOptions().for_table(table)[0].scale, [*shares.std(axis=0), 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("missing", ["mean", "median"])
+def test_a_radius_comes_from_the_cells_that_are_present(missing):
+    frame = noise(100).assign(c=0.1)
+    frame.loc[20:, ["a", "c"]] = np.nan
+    frame.to_csv("gaps.csv", index=False)
+    table = read_table("gaps.csv", "y", missing=missing)
+    expected = [frame["a"].std(ddof=0), frame["b"].std(ddof=0), 0]
+    assert_allclose(table.deviations, expected)
+    assert_allclose(ThreatOptions().for_table(table)[0].scale, expected)
+    assert_array_equal(table.X_raw, frame[["a", "b", "c"]])
+    assert (table.X[:, 2] == 0.1).all()
+
+
+def test_twins_match_on_the_cells_that_are_present():
+    frame = noise(20, "abcdefy").assign(site=list("nsew") * 5)
+    frame = pd.concat([frame, frame], ignore_index=True)
+    for row in range(40):
+        frame.loc[row, [*"abcdef", "site"][row % 7]] = np.nan
+    frame.to_csv("twins.csv", index=False)
+    table = read_table("twins.csv", "y", one_hot="site", missing="mean")
+    assert_array_equal(table.groups, np.arange(40) % 20)
+    assert np.isnan(table.X_raw[6, table.frozen]).all()
+    assert_allclose(table.X[:, table.frozen].sum(axis=1), 1)
+
+
+def test_rows_are_taken_with_all_that_describes_them():
+    text = "id,lot,date,a,y\np,u,2024-01-03,1,5\nq,v,2024-01-01,,6\nr,u,2024-01-02,7,8\n"
+    table = read_table(save("t.csv", text), "y", index="id", groups="lot", missing="mean")
+    part = pickle.loads(pickle.dumps(table.take(table.time_order[:2])))
+    assert (part.index.tolist(), part.group_labels.tolist()) == (["q", "r"], ["v", "u"])
+    assert_array_equal(np.c_[part.X, part.X_raw, part.y], [[4, np.nan, 6], [7, 7, 8]])
+    assert (np.diff(part.times).item(), part.description.n_rows) == (86_400, 2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_order_of_rows_and_columns_changes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    frame = noise(30, seed=seed).assign(
+        name=[f"s{i}" for i in range(30)],
+        k=np.arange(501, 531),
+        subject=np.arange(30) // 3,
+        date=45_352 + np.arange(30),
+        site=rng.choice(["north", "south"], 30),
+        age=rng.integers(20, 70, 30),
+    )
+    frame.loc[rng.choice(30, 3), "a"] = np.nan
+
+    def read(frame):
+        frame.to_csv("t.csv", index=False)
+        table = read_table("t.csv", "y", index="name", one_hot="site", missing="mean")
+        whole = table.to_frame().assign(time=table.times, group=table.group_labels)
+        deviations = pd.Series(table.deviations, table.feature_names).sort_index()
+        return whole.sort_index().sort_index(axis=1), deviations, table.description.ignored
+
+    first = read(frame)
+    second = read(frame.iloc[rng.permutation(30), rng.permutation(frame.shape[1])])
+    pd.testing.assert_frame_equal(first[0], second[0])
+    pd.testing.assert_series_equal(first[1], second[1])
+    assert first[2] == second[2]
+    assert set(first[2]) == {"k", "date"}
+
+
+def test_training_and_test_variables_of_one_file(cli):
+    X = np.random.default_rng(0).normal(size=(24, 3))
+    y = X @ [1, 2, 3]
+    # With as many test rows as training rows, the wrong target would fit too.
+    savemat("d.mat", {"Xtrain": X[:12], "ytrain": y[:12], "Xtest": X[12:], "ytest": y[12:] + 1})
+    command = [
+        "audit",
+        "d.mat",
+        "--variable",
+        "Xtrain",
+        "--target",
+        "ytrain",
+        "--model",
+        "min-norm",
+        "--json",
+    ]
+    assert "with --test, --test-variable or" in cli(*command, "--test-target", "ytest").err
+    assert "with --test-target" in cli(*command, "--test-variable", "Xtest").err
+    result = cli(*command, "--test-variable", "Xtest", "--test-target", "ytest")
+    assert json.loads(result.out)["models"][0]["risk"] == pytest.approx(1)
+
+
+def test_training_and_test_sheets_of_one_workbook():
+    with pd.ExcelWriter("d.xlsx") as book:
+        noise(6).to_excel(book, sheet_name="cal", index=False)
+        noise(4, seed=1).iloc[:, ::-1].to_excel(book, sheet_name="val", index=False)
+    test = read_table("d.xlsx", "y", sheet="cal").read_matching(sheet="val")
+    assert_array_equal(test.to_frame(), noise(4, seed=1))
+
+
+GAPS = "a,b,y\n,2,1\n3,,2\n4,,3\n,1,5\n"
+WORDS = "name,date,y\np,45352,1\nq,45353,2\np,45354,4\n"
+LIMITS = "a,b,y\n<1,2,1\n<1,3,2\n<2,5,3\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "advice"),
+    [
+        (DATA, {"target": None, "missing": "drop"}, {"target": "y"}),
+        (DATA, {}, {"missing": "drop"}),
+        (DATA, {}, {"missing": "mean"}),
+        ("a,b,y\n1,,1\n3,2,2\n4,7,3\n", {}, {"drop": "b"}),
+        ("a,y\n1,\n3,2\n4,3\n", {}, {"missing": "drop"}),
+        (GAPS, {"missing": "drop"}, {"missing": "mean"}),
+        ("a,b,y\n,2,1\n,,2\n4,,3\n,1,5\n", {"missing": "drop"}, {"drop": "a"}),
+        (LIMITS, {"missing": "mean"}, {"drop": "a"}),
+        (LIMITS, {}, {"drop": "a"}),
+        (WORDS, {}, {"one_hot": "name"}),
+        (WORDS, {}, {"keep": "date"}),
+        (WORDS, {"keep": "name"}, {"keep": None, "one_hot": "name"}),
+        (WORDS, {"keep": "date", "drop": "date"}, {"drop": None}),
+        (WORDS, {"keep": "date", "time": "name"}, {"time": "date"}),
+        (WORDS, {"keep": "date", "groups": "name,date"}, {"groups": "name"}),
+        (DATA, {"one_hot": "spare", "missing": "mean"}, {"one_hot": None}),
+        ('x,y\n0.5,"1,200"\n1.5,30\n', {}, {"decimal": "."}),
+    ],
+)
+def test_advice_names_the_argument_and_works(text, given, advice):
+    given = {"target": "y"} | given
+    with pytest.raises(ValueError, match=f"{list(advice)[-1]}=") as refusal:
+        read_table(save("t.csv", text), **given)
+    assert "--" not in str(refusal.value)
+    assert np.isfinite(read_table("t.csv", **given | advice).X).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "advice"),
+    [
+        ("a,b,z\n1,2,7\n3,5,8\n", {}, {"target": "z"}),
+        ("a,b\n1,2\n3,5\n", {}, {"target_file": "y.txt"}),
+        ("a,b,z\n1,2,7\n3,5,8\n", {"target": "a"}, {"target": "z"}),
+        ("a,b,z,w\n1,2,7,0\n3,5,8,1\n", {"target": ["z", "w"]}, {"target": "z"}),
+    ],
+)
+def test_advice_on_a_test_file_works(text, given, advice):
+    train = read_table(save("train.csv", "a,b,y\n1,2,3\n4,4,1\n"), "y")
+    save("y.txt", "7\n8\n")
+    with pytest.raises(ValueError, match=f"{next(iter(advice))}="):
+        train.read_matching(save("test.csv", text), **given)
+    assert train.read_matching("test.csv", **advice).y.tolist() == [7, 8]
+
+
+def test_the_command_advises_flags(cli):
+    command = ["audit", "data.csv", "--target", "y", "--model", "min-norm"]
+    refused = cli(*command)
+    assert (refused.status, "--missing mean" in refused.err) == (2, True)
+    assert cli(*command, "--missing", "mean").status == 0

@@ -1,6 +1,6 @@
 """Options that say how to read a user's table, as regression data or as signals."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
@@ -30,6 +30,11 @@ def _test(metavar: str, text: str) -> Any:
 
 def _signal(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Signals")
+
+
+def _column_or_none(name: str | None) -> str | Literal[False] | None:
+    """Return False, which stops the search for a column, if the user typed ``none``."""
+    return False if name == "none" else name
 
 
 class Missing(StrEnum):
@@ -69,9 +74,6 @@ class FileOptions:
 
         return {field.name: getattr(self, field.name) for field in fields(FileFormat)}
 
-    def _time(self) -> str | Literal[False] | None:
-        return False if self.time == "none" else self.time
-
 
 @dataclass(frozen=True)
 class TableOptions(FileOptions):
@@ -89,7 +91,8 @@ class TableOptions(FileOptions):
         list[str] | None, _column("COLUMN", "Encode as 0/1 features that no attack moves.")
     ] = None
     groups: Annotated[
-        str | None, _column("COLUMN", "Rows with equal values here stay in one fold.")
+        str | None,
+        _column("COLUMN|none", "Rows with equal values here stay in one fold. Default: found."),
     ] = None
     index: Annotated[str | None, _column("COLUMN", "Labels of the rows.")] = None
     missing: Annotated[
@@ -121,9 +124,9 @@ class TableOptions(FileOptions):
             drop=self.drop,
             keep=self.keep,
             one_hot=self.one_hot,
-            groups=self.groups,
+            groups=_column_or_none(self.groups),
             index=self.index,
-            time=self._time(),
+            time=_column_or_none(self.time),
             missing=str(self.missing),
             **self._file_format(),
         )
@@ -171,18 +174,37 @@ class SignalOptions(FileOptions):
         list[str] | None, _signal("COLUMNS", "An output signal, written in the same way.")
     ] = None
     output_file: Annotated[Path | None, _signal("FILE", "A second file with the outputs.")] = None
+    test: Annotated[Path | None, _signal("FILE", "A file with separate test records.")] = None
     test_input: Annotated[
-        list[str] | None, _signal("COLUMNS", "The inputs of separate test records.")
+        list[str] | None,
+        _signal("COLUMNS", "The inputs of separate test records. Default in --test: as --input."),
     ] = None
     test_output: Annotated[list[str] | None, _signal("COLUMNS", "Their outputs.")] = None
+    test_output_file: Annotated[Path | None, _signal("FILE", "A file with those outputs.")] = None
 
     def load(self) -> tuple[Records, Records | None]:
         """Return the records and any test records, and say how the columns were paired."""
         if not self.output:
             raise ValueError("Name the measured signal with --output, and its cause with --input.")
-        groups = self._read()
-        inputs, outputs, test_inputs, test_outputs = groups.values()
-        _refuse_reuse(inputs + outputs + test_outputs, test_inputs, outputs + test_outputs)
+        roles = {"Input": self.input, "Output": self.output}
+        test_roles = {"Test in": self.test_input, "Test out": self.test_output}
+        if self.test is None:
+            if self.test_output_file is not None:
+                raise ValueError("--test-output-file needs the test inputs too; give --test.")
+            signals = self._read(self.file, self.output_file, roles | test_roles)
+            inputs, outputs, test_inputs, test_outputs = signals
+            _refuse_reuse(inputs + test_inputs, outputs + test_outputs)
+        else:
+            inputs, outputs = self._read(self.file, self.output_file, roles)
+            test_roles = {
+                "Test in": self.test_input or self.input,
+                "Test out": self.test_output or self.output,
+            }
+            # Where the first file's data ended says nothing about this one.
+            whole = replace(self, last_row=None)
+            test_inputs, test_outputs = whole._read(self.test, self.test_output_file, test_roles)
+            _refuse_reuse(inputs, outputs)
+            _refuse_reuse(test_inputs, test_outputs)
         # Lists of unequal length cannot be records, so they are the channels of a single one.
         counts = {len(columns) for columns in inputs + outputs}
         as_channels = len(counts) > 1 and len(inputs) == len(outputs) == 1
@@ -197,31 +219,27 @@ class SignalOptions(FileOptions):
             )
         return records, _records(test_inputs, test_outputs, "Test record", as_channels=as_channels)
 
-    def _read(self) -> dict[str, list[_Columns]]:
-        """Return the columns of each use of each option."""
+    def _read(
+        self, file: Path, output_file: Path | None, roles: dict[str, list[str] | None]
+    ) -> list[list[_Columns]]:
+        """Return, for each role, the columns of each use of its option."""
         from overparam.tables import FileFormat, read_columns
 
-        options = {
-            "Input": self.input,
-            "Output": self.output,
-            "Test in": self.test_input,
-            "Test out": self.test_output,
-        }
         uses = {
             f"{role} {number}" if number > 1 else role: (role, text)
-            for role, texts in options.items()
+            for role, texts in roles.items()
             for number, text in enumerate(texts or (), 1)
         }
         outputs = [key for key, (role, _) in uses.items() if role in ("Output", "Test out")]
         found = read_columns(
-            self.file,
+            file,
             {key: [text] for key, (_, text) in uses.items()},
             FileFormat(**self._file_format()),
-            time=self._time(),
-            files=None if self.output_file is None else dict.fromkeys(outputs, self.output_file),
+            time=_column_or_none(self.time),
+            files=None if output_file is None else dict.fromkeys(outputs, output_file),
         )
         note(str(found.description))
-        groups: dict[str, list[_Columns]] = {role: [] for role in options}
+        groups: dict[str, list[_Columns]] = {role: [] for role in roles}
         for key, (role, text) in uses.items():
             columns = list(found.columns[key].items())
             names = [name.strip() for name in text.split(",")]
@@ -230,13 +248,11 @@ class SignalOptions(FileOptions):
             if len(distinct) == len(columns):
                 columns = [columns[distinct.index(name)] for name in names]
             groups[role].append(columns)
-        return groups
+        return list(groups.values())
 
 
-def _refuse_reuse(
-    signals: list[_Columns], test_inputs: list[_Columns], outputs: list[_Columns]
-) -> None:
-    names = [name for columns in signals + test_inputs for name, _ in columns]
+def _refuse_reuse(inputs: list[_Columns], outputs: list[_Columns]) -> None:
+    names = [name for columns in inputs + outputs for name, _ in columns]
     for name, _ in (column for columns in outputs for column in columns):
         if names.count(name) > 1:
             raise ValueError(
@@ -264,8 +280,8 @@ def _records(
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
             raise ValueError(
-                f"The signals of a record differ in length ({listed} values); fill the gap, or "
-                "end the data earlier with --last-row."
+                f"The signals of a record differ in length ({listed} values); pair other "
+                "columns, or end the data earlier with --last-row."
             )
         note(f"{word} {index + 1}: {', '.join(causes) or 'no input'} -> {', '.join(effects)}")
         u.append(pd.DataFrame(causes))

@@ -5,6 +5,7 @@ from overparam.tables._files import read_rows
 from overparam.tables._format import FileFormat
 from overparam.tables._signals import NamedColumns, read_columns
 from overparam.tables._table import Table, read_table
+from overparam.tables._times import find_jumps
 
 __all__ = [
     "Description",
@@ -13,6 +14,7 @@ __all__ = [
     "Table",
     "abridge",
     "count",
+    "find_jumps",
     "read_columns",
     "read_rows",
     "read_table",

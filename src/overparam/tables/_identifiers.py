@@ -1,7 +1,7 @@
-"""Telling numbers that count or name the rows from numbers that were measured."""
+"""Telling columns that count or name the rows from columns that were measured."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,54 +9,99 @@ from overparam._typing import Array
 from overparam.tables._cells import Cells
 from overparam.tables._times import is_sorted, name_words
 
-_ID_WORDS = {"id", "ids", "iid", "fid", "uid", "eid", "identifier", "barcode", "accession"}
-# What a row may stand for. Alone, or with a word for a number, each names an identifier.
-_SUBJECTS = {"subject", "subj", "patient", "participant", "individual", "animal", "specimen"}
-_ITEMS = {"sample", "row", "record", "obs", "observation", "case", "run", "item", "entry", "scan"}
-_ITEMS |= {"line", "taxa", "taxon", "genotype", "strain", "serial", "probe", "lab"}
-_NUMBER_WORDS = {"no", "nr", "num", "number", "#", "index", "idx", "key", "code", "name", "order"}
-_RUN_TOGETHER = re.compile(
-    f"({'|'.join(_SUBJECTS | _ITEMS)})({'|'.join(_ID_WORDS | _NUMBER_WORDS)})s?"
+
+def _one_of(words: str) -> str:
+    return f"(?:{'|'.join(words.split())})"
+
+
+# Patterns for a whole name, as lower-case words with a space between them.
+_ID = _one_of("id iid fid uid eid identifier barcode accession")
+_NUMBER = _one_of("no nr num number nummer # index idx key code name order seq sequence")
+_SUBJECT = _one_of("u?subj subject patient participant individual animal specimen donor")
+_ROW = _one_of("sample row record obs observation case run entry scan taxa taxon serial")
+# These name a measurement or a factor too, unless a word for a number follows.
+_THING = _one_of(
+    "line genotype strain probe lab item batch lot plot well vial tube plant trial test spectrum "
+    "experiment user customer student employee account order invoice ticket"
 )
-_MAY_NAME_ID = re.compile("|".join(_ID_WORDS | _SUBJECTS | _ITEMS | _NUMBER_WORDS), re.IGNORECASE)
-# Quantities that an experimenter sets in even steps, and units.
+_SAYS_IDENTIFIER = re.compile(
+    rf"(?:.* )?{_ID}|{_ID} .*|{_SUBJECT}|(?:{_SUBJECT}|{_ROW}|{_THING}) ?(?:{_ID}s?|{_NUMBER})"
+)
+_SUGGESTS_IDENTIFIER = re.compile(rf"{_ROW}|{_NUMBER}")
+_SAYS_SUBJECT = re.compile(rf"{_ID}|(?:{_SUBJECT}|sample) ?(?:{_ID}|{_NUMBER})?|{_ID} {_SUBJECT}")
+_SAYS_RECORD = re.compile(rf"(?:record|run|experiment|trial|batch|segment) ?(?:{_ID}|{_NUMBER})?")
+_MAY_MATCH = re.compile(
+    "|".join((_ID, _NUMBER, _SUBJECT, _ROW, "experiment|trial|batch|segment"))
+)  # a quick look, before a name is split into words
+# Quantities that an experimenter sets in even steps or sorts a table by, and units.
+_QUANTITY = _one_of(
+    "dose dosage dosis age conc concentration temp temperature time duration year month week day "
+    "hour minute second height weight mass length width depth distance size area volume speed "
+    "pressure load force voltage current frequency wavelength wavenumber angle level amount "
+    "dilution cycle ph score percent rank price cost income elevation altitude atomic carbon"
+)
 _MEASURED = re.compile(
-    r"(dos(e|age|is)|age|conc(entration)?|temp(erature)?|time|duration|year|month|week|day|hour"
-    r"|minute|second|height|weight|mass|length|width|depth|distance|size|volume|speed|pressure"
-    r"|load|force|voltage|current|frequency|angle|level|amount|dilution|cycle|ph|score|percent)s?"
-    r"|[mµnk]?[gl]|[mµnck]m|[mµu]?mol|ppm|[mk]?hz|kpa|deg|min|sec|hr|yr|%"
+    rf"{_QUANTITY}s?|[mµk]?[gl]|[mµnck]m|[mµu]?mol|ppm|rpm|[mk]?hz|[hk]?pa|deg|min|sec|hr|yr|%"
 )
 
 _FEWEST_ROWS = 5  # fewer may be consecutive by chance
+_FEWEST_UNEVEN_ROWS = 10  # fewer may be distinct and in order by chance
+_FEWEST_SUBJECTS = 5  # one for each fold
 _MOST_CODES = 3  # a flag or a genotype has no more values, whatever its name
 _MOST_COUNTERS = 3  # a table with more such columns holds ranks or a design
+_MOST_NAMED = 10  # more columns such as ID_1, ID_2, ... are named after what they measure
+_SMALLEST_SERIAL = 1000  # measurements are often whole numbers of up to three digits
 _FALSE_ALARMS = 1e-3  # the chance, in one table, of taking a measurement for a counter
 _TOP_ROWS = 20  # enough to rule out most columns at a glance
 
 
 def find_identifiers(cells: Cells, columns: Sequence[int]) -> dict[int, str]:
     """Return what each of these numeric columns is, if it counts or names the rows."""
-    found = {}
-    for column in columns if cells.header is not None else ():
-        if _MAY_NAME_ID.search(cells.names[column]):
-            values = _present(cells.values[:, column])
-            if is_named_identifier(cells.names[column], values):
-                repeats = len(np.unique(values)) < len(values)
-                found[column] = "a repeated identifier" if repeats else "an identifier"
-
-    top = np.sort(cells.values[:_TOP_ROWS], axis=0)
-    whole = ~(top - np.floor(np.nan_to_num(top)) > 0).any(axis=0)
-    distinct = ~(top[1:] == top[:-1]).any(axis=0)
+    named = [
+        column
+        for column in _with_likely_names(cells, columns)
+        if is_named_identifier(cells.names[column], _present(cells.values[:, column]))
+    ]
+    if len(named) > _MOST_NAMED:
+        named = [column for column in named if not re.search(r"\d", cells.names[column])]
     counters = [
         column
-        for column in np.intersect1d(np.flatnonzero(whole & distinct), columns).tolist()
-        if _is_counter(_present(cells.values[:, column]), int(whole.sum()))
+        for column in whole_and_distinct(cells, columns)
+        if column not in named
         and not is_measured(cells.names[column])
+        and _is_counter(_present(cells.values[:, column]), len(columns))
     ]
-    counters = [column for column in counters if column not in found]
-    if len(counters) <= _MOST_COUNTERS:
-        found |= dict.fromkeys(counters, "a counter")
-    return found
+    counters = counters if len(counters) <= _MOST_COUNTERS else []
+    return dict.fromkeys(named, "an identifier") | dict.fromkeys(counters, "a counter")
+
+
+def find_subjects(cells: Cells, columns: Iterable[int]) -> int | None:
+    """Return the column that says which rows were measured on one subject or sample, if any."""
+    found = []
+    for column in _with_names_like(_SAYS_SUBJECT, cells, columns):
+        labels = list(filter(None, cells.labels(column)))
+        is_label = cells.is_text(column) or _is_whole(_present(cells.values[:, column]))
+        if is_label and _FEWEST_SUBJECTS <= len(set(labels)) < len(labels):
+            found.append((len(set(labels)), cells.names[column], column))
+    # Subjects are fewer than their samples. The name breaks ties, so that position does not.
+    return min(found)[-1] if found else None
+
+
+def find_record_labels(cells: Cells, columns: Iterable[int]) -> list[int]:
+    """Return the columns whose names say that they tell one record of a signal from the next."""
+    return _with_names_like(_SAYS_RECORD, cells, columns)
+
+
+def whole_and_distinct(cells: Cells, columns: Sequence[int]) -> list[int]:
+    """Return the columns that hold whole numbers, none of them twice."""
+    top = np.sort(cells.values[:_TOP_ROWS], axis=0)
+    is_ruled_out = (top > np.floor(top)).any(axis=0) | (top[1:] == top[:-1]).any(axis=0)
+    return [
+        column
+        for column in np.intersect1d(np.flatnonzero(~is_ruled_out), columns).astype(int).tolist()
+        if _is_whole(values := _present(cells.values[:, column]))
+        and 0 < len(np.unique(values)) == len(values)
+    ]
 
 
 def is_measured(name: str) -> bool:
@@ -66,38 +111,48 @@ def is_measured(name: str) -> bool:
 
 def is_named_identifier(name: str, values: Array) -> bool:
     """Return whether the name is that of an identifier, and the values do not belie it."""
-    words = name_words(name)
-    if len(words) == 1 and (joined := _RUN_TOGETHER.fullmatch(words[0])):
-        words = list(joined.groups())
-    things = (_SUBJECTS | _ITEMS).intersection(words)
-    says_id = bool(_ID_WORDS.intersection(words[:1] + words[-1:]))
-    only_such_words = bool(words) and set(words) <= _SUBJECTS | _ITEMS | _NUMBER_WORDS
-    if not (says_id or only_such_words):
+    words, n_distinct = " ".join(name_words(name)), len(np.unique(values))
+    if not _SAYS_IDENTIFIER.fullmatch(words):
+        # NO is a gas too, but then its values repeat.
+        is_suggested = bool(_SUGGESTS_IDENTIFIER.fullmatch(words))
+        return is_suggested and _is_whole(values) and n_distinct == len(values) > _MOST_CODES
+    # ID is an inner diameter too, but sample ID 12.1 is a part of sample 12.
+    if re.match(_ID, words) and is_measured(name):
         return False
-    n_distinct = len(np.unique(values))
-    if not _is_whole(values):
-        # Sample 12.1 is a part of sample 12, but a bare ID may be an inner diameter.
-        return says_id and bool(things)
-    if says_id or (things and len(words) > 1) or things & _SUBJECTS:
-        return n_distinct > _MOST_CODES or n_distinct == len(values) > 1
-    # NO is a gas too, and a genotype a dosage, but their values repeat.
-    return n_distinct == len(values) > _MOST_CODES
+    if not _is_whole(values) and not re.match(rf"(?:{_SUBJECT}|{_ROW}) ?{_ID}", words):
+        return False
+    return n_distinct > _MOST_CODES or n_distinct == len(values) > 1
 
 
-def _is_counter(values: Array, n_whole_columns: int) -> bool:
-    """Return whether whole numbers lie too close together for none to repeat by chance."""
-    if len(values) < _FEWEST_ROWS or not _is_whole(values) or np.abs(values).max() >= 2**53:
+def _with_likely_names(cells: Cells, columns: Iterable[int]) -> list[int]:
+    return [column for column in columns if _MAY_MATCH.search(cells.names[column].lower())]
+
+
+def _with_names_like(pattern: re.Pattern[str], cells: Cells, columns: Iterable[int]) -> list[int]:
+    likely = _with_likely_names(cells, columns)
+    return [c for c in likely if pattern.fullmatch(" ".join(name_words(cells.names[c])))]
+
+
+def _is_counter(values: Array, n_columns: int) -> bool:
+    """Return whether distinct whole numbers were handed out one after another."""
+    if len(values) < _FEWEST_ROWS or np.abs(values).max() >= 2**53:
         return False
     steps = np.diff(np.sort(values)).astype(np.int64)
-    # Even steps of 2 or 10 are those of a designed series.
-    if steps.min() == 0 or np.gcd.reduce(steps) > 1:
+    unit = np.gcd.reduce(steps)
+    # Serial numbers share their leading digits, where a designed series starts near zero.
+    is_serial = values.min() >= max(_SMALLEST_SERIAL, np.ptp(values))
+    if unit > 1 and not is_serial:
         return False
-    if is_sorted(values) and np.mean(steps == 1) >= (1 if len(values) < 2 * _FEWEST_ROWS else 0.5):
-        return True
-    # The birthday problem, over a range that leaves out the jumps between series of numbers.
+    steps //= unit
+    if is_sorted(values):
+        is_long = len(values) >= _FEWEST_UNEVEN_ROWS
+        if steps.max() == 1 or (is_long and (is_serial or np.median(steps) == 1)):
+            return True
+    # Measurements that lie so close together would repeat: this is the birthday problem. The
+    # largest steps are left out of the range, as they may lie between two series of numbers.
     n_possible = len(values) * np.minimum(steps, np.quantile(steps, 0.9)).mean()
     log_chance = np.log1p(-np.arange(len(values)) / n_possible).sum()
-    return bool(log_chance < np.log(_FALSE_ALARMS / n_whole_columns))
+    return bool(log_chance < np.log(_FALSE_ALARMS / n_columns))
 
 
 def _present(values: Array) -> Array:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property, partial
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +19,19 @@ from overparam.tables._cells import Cells, Texts, loosely
 from overparam.tables._description import abridge, count
 from overparam.tables._files import read_cells
 from overparam.tables._format import FileFormat
-from overparam.tables._identifiers import find_identifiers, is_measured, is_named_identifier
+from overparam.tables._identifiers import (
+    find_identifiers,
+    is_measured,
+    is_named_identifier,
+    whole_and_distinct,
+)
 from overparam.tables._roles import Request
+from overparam.tables._times import find_clocks
 
-_LETTERS_OR_NUMBER = re.compile(r"([^\W\d_]+)|0*(\d+)")
+_LETTERS_OR_NUMBER = re.compile(r"([^\W\d_]+|\+)|0*(\d+)")
 _R_PREFIX = re.compile(r"^X(?![^\W\d_])")
+_LABELS_THE_ROWS = "labels the rows"
+_FEWEST_UNNAMED_LABELS = 5  # fewer whole numbers may equal another column's by chance
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class _Kind(IntEnum):
     """How surely a column names the rows."""
 
     ROW_NUMBERS = 0  # what pandas and R write for rows without names
-    CATEGORIES = 1
+    CATEGORIES = 1  # or numbers that may as well be measurements
     COUNTER = 2  # 1, 2, 3, ... may have been added after the rows were sorted
     NUMBERS = 3
     NAMES = 4
@@ -94,8 +102,9 @@ class _Match(NamedTuple):
     def rank(self) -> tuple[object, ...]:
         """Return more for a surer match. Names break ties, so that the columns' order does not."""
         kinds = sorted((self.ours.kind, self.theirs.kind))
-        width = len(self.theirs.columns)
-        return *kinds, len(self.pairs), self.has_one_name, -width, self.ours.name, self.theirs.name
+        covers_most = 2 * len(self.pairs) > min(len(self.ours.rows), len(self.theirs.rows))
+        ties = self.has_one_name, -len(self.theirs.columns), self.ours.name, self.theirs.name
+        return covers_most and kinds[0] >= _Kind.NUMBERS, *kinds, len(self.pairs), *ties
 
 
 def join_targets(cells: Cells, path: Path, file_format: FileFormat, request: Request) -> Joined:
@@ -124,8 +133,8 @@ def join_targets(cells: Cells, path: Path, file_format: FileFormat, request: Req
     rows = _target_rows(match)
     found = np.flatnonzero(rows >= 0)
     cells.notes.extend(_account(match, rows, path))
-    if match.ours.kind > _Kind.CATEGORIES and len(match.ours.columns) == 1:
-        marked = dict.fromkeys(match.ours.columns, "labels the rows") | cells.annotations
+    if len(match.ours.columns) == 1 and not is_measured(match.ours.name):
+        marked = dict.fromkeys(match.ours.columns, _LABELS_THE_ROWS) | cells.annotations
         cells = replace(cells, annotations=marked)
     if len(found) < n:
         cells = cells.take(found)
@@ -142,9 +151,12 @@ def _match_rows(
     ours_by_name = {loosely(name): column for column, name in enumerate(cells.header or ())}
     names = {loosely(name): c for c, name in enumerate(other.header or ()) if c not in targets}
     shared = sorted(names.keys() & ours_by_name.keys() - {""}) if len(other.names) > 1 else []
+    targets = targets or ([0] if len(other.names) == 1 else [])
     ours = _keys(cells, request, [ours_by_name[name] for name in shared], targets=[])
-    lone = [0] if len(other.names) == 1 else []
-    theirs = _keys(other, request, [names[name] for name in shared], targets or lone)
+    theirs = _keys(other, request, [names[name] for name in shared], targets)
+    # Whole numbers under any name, in any place, are labels if the other file has them too.
+    theirs += _unnamed_keys(other, theirs, targets)
+    ours += _unnamed_keys(cells, ours, [], among=theirs)
 
     matches = [match for pair in product(ours, theirs) if (match := _pair_labels(*pair))]
     best = max(matches, key=_Match.rank, default=None)
@@ -162,10 +174,11 @@ def _keys(cells: Cells, request: Request, shared: list[int], targets: list[int])
     measurable = [c for c in own if c not in texts and c not in cells.annotations]
     sure = {*find_identifiers(cells, measurable), *_find_present(cells, request.index)}
     sure.update(cells.id_columns[-1:])
-    for column in {0, *shared, *_find_present(cells, request.drop)}.intersection(measurable):
-        values = cells.values[:, column]
-        if (values == np.rint(values)).all() and len(np.unique(values)) == len(values):
-            sure |= set() if is_measured(cells.names[column]) else {column}
+    sure.update(c for clock in find_clocks(cells) if clock.is_distinct for c in clock.columns)
+    likely = {0, *shared, *_find_present(cells, request.drop)}.intersection(measurable)
+    for column in whole_and_distinct(cells, sorted(likely)):
+        if column in shared or not is_measured(cells.names[column]):
+            sure.add(column)
 
     keys = {}
     for column in sorted({*sure, *texts, *shared, *_find_present(cells, request.groups)}):
@@ -173,8 +186,7 @@ def _keys(cells: Cells, request: Request, shared: list[int], targets: list[int])
             labels = cells.labels(column)
             is_varied = column in texts and 2 * len(set(labels)) > len(labels)
             kind = _kind_of(labels) if column in sure or is_varied else _Kind.CATEGORIES
-            name = cells.names[column] if cells.header else f"column {column + 1}"
-            keys[column] = _Key(name, labels, kind, (column,))
+            keys[column] = _column_key(cells, column, kind)
     found = list(keys.values())
     for columns in (shared, cells.id_columns):
         if len(columns) > 1:
@@ -189,6 +201,29 @@ def _keys(cells: Cells, request: Request, shared: list[int], targets: list[int])
             kind = _Kind.ROW_NUMBERS
         found.append(_Key(name, cells.index, kind))
     return found
+
+
+def _unnamed_keys(
+    cells: Cells, keys: list[_Key], targets: list[int], among: list[_Key] | None = None
+) -> list[_Key]:
+    """Return the other columns of distinct whole numbers, if most are labels ``among`` others."""
+    known = {*targets, *cells.annotations, *(column for key in keys for column in key.columns)}
+    columns = [column for column in range(len(cells.names)) if column not in known]
+    columns = (
+        whole_and_distinct(cells, columns) if len(cells.rows) >= _FEWEST_UNNAMED_LABELS else []
+    )
+    if among is not None:
+        numbers = [float(label) for key in among for label in key.rows if label.isdecimal()]
+        n_common = np.isin(cells.values[:, columns], numbers).sum(axis=0)
+        fewest = min(len(cells.rows), *(len(key.rows) for key in among), len(numbers) + 1)
+        columns = list(compress(columns, 2 * n_common > fewest))
+    columns = [column for column in columns if not is_measured(cells.names[column])]
+    return [_column_key(cells, column, _Kind.CATEGORIES) for column in columns]
+
+
+def _column_key(cells: Cells, column: int, kind: _Kind) -> _Key:
+    name = cells.names[column] if cells.header else f"column {column + 1}"
+    return _Key(name, cells.labels(column), kind, (column,))
 
 
 def _kind_of(labels: Texts) -> _Kind:
@@ -221,22 +256,22 @@ def _pair_labels(ours: _Key, theirs: _Key) -> _Match | None:
     is_same = np.array_equal(ours.labels, theirs.labels)
     if lower == _Kind.ROW_NUMBERS and higher < _Kind.COUNTER:
         return None
+    if higher == _Kind.COUNTER and lower != _Kind.CATEGORIES and ours.labels[0] != theirs.labels[0]:
+        return None  # one counts from 0 and the other from 1
     if higher == _Kind.CATEGORIES and is_same and len(theirs.rows) < len(theirs.labels):
         return None  # the same batches in the same order say nothing about single rows
     pairs = {label: label for label in ours.rows.keys() & theirs.rows.keys()}
-    smaller, larger = sorted((len(ours.rows), len(theirs.rows)))
+    smaller = min(len(ours.rows), len(theirs.rows))
     if len(pairs) < smaller:
         forms = ours.by_plain_form.keys() & theirs.by_plain_form.keys()
         pairs |= {ours.by_plain_form[form]: theirs.by_plain_form[form] for form in forms}
     match = _Match(ours, theirs, pairs)
     if lower == _Kind.ROW_NUMBERS:
         needed = len(theirs.rows if ours.kind == lower else ours.rows)
-    elif higher == _Kind.COUNTER and ours.labels[0] != theirs.labels[0]:
-        return None  # one counts from 0 and the other from 1
-    elif match.has_one_name or lower == _Kind.NAMES:
+    elif lower == _Kind.NAMES or (match.has_one_name and lower > _Kind.CATEGORIES):
         needed = 1
     else:
-        needed = (larger if lower == _Kind.CATEGORIES else smaller) // 2 + 1
+        needed = smaller // 2 + 1
     return match if len(pairs) >= needed else None
 
 
@@ -302,20 +337,26 @@ def _side_by_side(
     """Join two tables whose rows correspond, so that each name stands for one column."""
     asked = {name: _find_present(other, [name]) for name in request.target}
     targets = [column for columns in asked.values() for column in columns]
-    columns = [c for c in range(len(other.names)) if c in targets or c not in key_columns]
+    values = [c for c in range(len(other.names)) if c in targets or c not in key_columns]
     if other.header is None:
-        single = len(columns) == 1
-        names = [path.stem if single else f"{path.stem} {name}" for name in other.names]
+        names = [
+            path.stem if values == [c] else f"{path.stem} {c + 1}" for c in range(len(other.names))
+        ]
         other = replace(other, header=names)
     ours = {loosely(name): column for column, name in enumerate(cells.names)}
     if not request.target:
-        numeric = [c for c in columns if not other.is_text(c) and c not in other.annotations]
+        numeric = [c for c in values if not other.is_text(c) and c not in other.annotations]
         labelling = find_identifiers(other, numeric)
         targets = [c for c in numeric if c not in labelling] or numeric
         targets = [c for c in targets if loosely(other.names[c]) not in ours] or targets
+    other = replace(
+        other, annotations=dict.fromkeys(key_columns, _LABELS_THE_ROWS) | other.annotations
+    )
 
     # Of two columns with one name, only a target comes from the second file.
-    columns = [c for c in columns if c in targets or loosely(other.names[c]) not in ours]
+    columns = [c for c, name in enumerate(other.names) if c in targets or loosely(name) not in ours]
+    if not columns:
+        raise ValueError("It has only labels; give a file with a column of targets.")
     header, annotations = list(cells.names), dict(cells.annotations)
     for name in (other.names[column] for column in targets):
         if (column := ours.get(loosely(name))) is not None:

@@ -1,19 +1,21 @@
 """Deciding what each column is for."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from overparam._options import option
+from overparam._options import by_interface, option
 from overparam.tables._cells import Cells
 from overparam.tables._description import abridge
-from overparam.tables._identifiers import find_identifiers
+from overparam.tables._identifiers import find_identifiers, find_subjects
 from overparam.tables._times import Clock, TimeChoice, choose_clock, find_clocks
+
+_COLUMN_OPTIONS = ("target", "drop", "keep", "one_hot", "groups", "index")
 
 
 @dataclass(frozen=True)
 class Request:
-    """The column names that the user gave to each option."""
+    """What the user said about the columns."""
 
     target: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
@@ -21,15 +23,18 @@ class Request:
     one_hot: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     index: tuple[str, ...] = ()
+    time: TimeChoice = None
+    finds_groups: bool = True
 
     def by_option(self) -> dict[str, tuple[str, ...]]:
         """Return the names under the name of their option."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(self, name) for name in _COLUMN_OPTIONS}
 
     @property
     def names(self) -> list[str]:
         """Every name, the targets first."""
-        return [name for names in self.by_option().values() for name in names]
+        names = [name for names in self.by_option().values() for name in names]
+        return [*names, self.time] if self.time else names
 
     @property
     def labels(self) -> list[str]:
@@ -50,7 +55,7 @@ class Roles:
     ignored: dict[str, str]
 
 
-def assign_roles(cells: Cells, request: Request, time: TimeChoice) -> Roles:
+def assign_roles(cells: Cells, request: Request) -> Roles:
     """Return the roles, with every measured number that has no other role a feature."""
     found = _find_columns(cells, request)
     named = {column for name, columns in found.items() if name != "keep" for column in columns}
@@ -63,10 +68,21 @@ def assign_roles(cells: Cells, request: Request, time: TimeChoice) -> Roles:
     if len(identifiers) == len(numeric) and not categorical:
         # A table with nothing else to predict from, such as x = 1, 2, 3, has no counter.
         identifiers = {c: what for c, what in identifiers.items() if what != "a counter"}
-    for column, what in identifiers.items():
-        grouping = f"{option('groups')} keeps its rows together, and " * ("repeated" in what)
-        reasons[column] = f"{what}; {grouping}{option('keep')} makes it a feature"
+    reasons |= {
+        c: f"{what}; {option('keep')} makes it a feature" for c, what in identifiers.items()
+    }
     numeric = [column for column in numeric if column not in identifiers]
+    groups = next(iter(found["groups"]), None)
+    if groups is None and request.finds_groups:
+        used = {*found["target"], *found["keep"], *categorical, *cells.id_columns}
+        groups = find_subjects(cells, (c for c in range(len(cells.names)) if c not in used))
+        if groups is not None:
+            reasons.pop(groups, None)
+            numeric = [column for column in numeric if column != groups]
+            cells.notes.append(
+                f"Rows with the same {cells.names[groups]} stay in one fold; "
+                f"{turned_off('groups')} lets them part."
+            )
     if not numeric and not categorical:
         raise ValueError(
             f"No column is left as a feature (the columns are {abridge(cells.names)}); check "
@@ -78,11 +94,24 @@ def assign_roles(cells: Cells, request: Request, time: TimeChoice) -> Roles:
         targets=found["target"],
         numeric=numeric,
         categorical=categorical,
-        groups=next(iter(found["groups"]), None),
+        groups=groups,
         index=next(iter(found["index"]), None),
-        clock=choose_clock(cells, clocks, time, excluded=found["target"]),
+        clock=choose_table_clock(cells, clocks, request.time, found["target"]),
         ignored={cells.names[column]: reason for column, reason in reasons.items()},
     )
+
+
+def choose_table_clock(
+    cells: Cells, clocks: list[Clock], time: TimeChoice, targets: list[int]
+) -> Clock | None:
+    """Return what orders the rows in time. A time of 10, 20, 30, 10, ... is a factor instead."""
+    clocks = [clock for clock in clocks if time or clock.kind != "number" or clock.is_distinct]
+    return choose_clock(cells, clocks, time, excluded=targets)
+
+
+def turned_off(name: str) -> str:
+    """Return how the user says that no column has a role, such as that of the time."""
+    return by_interface(option(name, False), option(name, "none"))
 
 
 def _find_columns(cells: Cells, request: Request) -> dict[str, list[int]]:

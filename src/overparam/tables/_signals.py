@@ -4,23 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from overparam._options import by_interface, option
 from overparam._typing import Array, Indices, Mask
-from overparam.tables._cells import Cells
+from overparam.tables._cells import Cells, Texts
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat
-from overparam.tables._times import DAY, Clock, choose_clock, find_clocks
+from overparam.tables._identifiers import find_identifiers, find_record_labels
+from overparam.tables._roles import turned_off
+from overparam.tables._times import (
+    MOST_RESTARTS,
+    Clock,
+    TimeChoice,
+    choose_clock,
+    find_clocks,
+    find_jumps,
+    is_regular,
+)
 
-# A step this many times the usual one lies nearer to two samples than to one.
-_JUMP = 1.5
-# A clock that is set back in more of its steps belongs to shuffled rows, not to several records.
-_MOST_RESETS = 0.2
-_FEWEST_WORKING_DAYS = 10  # two weeks without a weekend show that none is meant
+_SAME_INSTANT = 0.25  # of a step; two files may write a time with other digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,11 @@ class _SignalFile:
     cells: Cells
     columns: dict[str, list[int]]  # by role
     clock: Clock | None
+    labels: list[int]  # the columns that say which record a row belongs to
+
+    @property
+    def signals(self) -> list[int]:
+        return [column for found in self.columns.values() for column in found]
 
 
 def read_columns(
@@ -51,7 +60,7 @@ def read_columns(
     roles: dict[str, Sequence[str]],
     file_format: FileFormat | None = None,
     *,
-    time: str | Literal[False] | None = None,
+    time: TimeChoice = None,
     files: Mapping[str, str | PathLike[str]] | None = None,
 ) -> NamedColumns:
     """Read the named columns of a file as signals, and ignore the rest.
@@ -72,9 +81,9 @@ def read_columns(
     Returns
     -------
     NamedColumns
-        An empty row, a missing cell or a jump in time is a gap and holds NaN; a NARX model starts
-        a new record after it. A column ends at its last value, so records side by side may differ
-        in length.
+        An empty row, a missing cell, a jump in time and a change of a column such as ``run`` are
+        gaps, and hold NaN; a NARX model starts a new record after each. A column ends at its last
+        value, so records side by side may differ in length.
     """
     paths = {role: Path((files or {}).get(role, path)) for role in roles}
     if unknown := set(files or ()).difference(roles):
@@ -100,7 +109,7 @@ def read_columns(
     ignored: dict[str, str] = {}
     for source, positions in zip(sources, instants, strict=True):
         names = _distinct_names(source, sources)
-        unused = set(range(len(names))).difference(*source.columns.values())
+        unused = set(range(len(names))).difference(source.signals, source.labels)
         unused.difference_update(source.clock.columns if source.clock else ())
         ignored |= {names[column]: "not named" for column in sorted(unused)}
         for role, found in source.columns.items():
@@ -126,7 +135,7 @@ def _read_file(
     path: Path,
     roles: dict[str, Sequence[str]],
     file_format: FileFormat,
-    time: str | Literal[False] | None,
+    time: TimeChoice,
 ) -> _SignalFile:
     asked = [name for names in roles.values() for name in names]
     with naming_the_file(path):
@@ -146,18 +155,37 @@ def _read_file(
                     f"{'' if is_gap.all() else ', or empty it to mark a gap'}."
                 )
         clock = choose_clock(cells, find_clocks(cells), time, excluded=signals)
-    # A clock of one record says nothing about a longer one beside it.
-    if clock and np.isnan(clock.times).any():
-        has_values = ~np.isnan(cells.values[:, signals]).all(axis=1)
-        if not np.isnan(clock.times[has_values]).any():
-            rows = np.flatnonzero(~np.isnan(clock.times))
-            cells, clock = cells.take(rows), replace(clock, times=clock.times[rows])
-        else:
-            rows = np.arange(len(clock.times))
-            known = ~np.isnan(clock.times)
-            inside = np.interp(rows, rows[known], clock.times[known], left=np.nan, right=np.nan)
-            clock = None if np.isnan(inside).any() else replace(clock, times=inside)
-    return _SignalFile(path, cells, columns, clock)
+    others = [column for column in range(len(cells.names)) if column not in signals]
+    if clock is None and time is None:
+        clock = _sample_counter(cells, others)
+    labels = [c for c in find_record_labels(cells, others) if _is_in_runs(cells.labels(c))]
+    return _SignalFile(path, cells, columns, clock and _without_missing_times(clock), labels)
+
+
+def _sample_counter(cells: Cells, columns: list[int]) -> Clock | None:
+    """Return the index or a column as a clock, if it counts the samples."""
+    counters = find_identifiers(cells, [c for c in columns if not cells.is_text(c)])
+    clocks = [Clock(cells.names[c], cells.values[:, c], "number", (c,)) for c in sorted(counters)]
+    if cells.index is not None and all(map(str.isdecimal, cells.index)):
+        clocks.append(Clock(cells.index_name or "the index", cells.index.astype(float), "number"))
+    # Unlike a time, a counter that is out of order does not say how to sort the rows.
+    rising = (c for c in clocks if np.sum(np.diff(c.times) <= 0) < MOST_RESTARTS * len(c.times))
+    return next((clock for clock in rising if is_regular(clock.times)), None)
+
+
+def _is_in_runs(labels: Texts) -> bool:
+    """Return whether each label has one stretch of rows, long enough to be a record."""
+    n_runs = 1 + int((labels[1:] != labels[:-1]).sum())
+    return n_runs == len(set(labels) - {""}) <= MOST_RESTARTS * len(labels)
+
+
+def _without_missing_times(clock: Clock) -> Clock:
+    """Let the clock run on at its usual pace through the rows that have no time."""
+    rows, is_known = np.arange(len(clock.times)), np.isfinite(clock.times)
+    known, times = rows[is_known], clock.times[is_known]
+    pace = np.median(np.diff(times) / np.diff(known)) if len(known) > 1 else 1.0
+    guessed = np.interp(rows, known, times - pace * known) + pace * rows
+    return replace(clock, times=np.where(is_known, clock.times, guessed))
 
 
 def _align(sources: list[_SignalFile], notes: list[str]) -> list[Indices]:
@@ -189,11 +217,10 @@ def _align(sources: list[_SignalFile], notes: list[str]) -> list[Indices]:
 
 
 def _align_times(clocks: list[Array], names: str) -> list[Indices]:
-    # Times that were written with other digits still belong to one instant.
     step = min(float(np.median(np.diff(np.unique(times)))) for times in clocks)
     everything = np.unique(np.concatenate(clocks))
-    starts = everything[np.r_[True, np.diff(everything) > step / 4]]
-    instants = np.r_[0, np.cumsum(1 + _jumps(starts))]
+    starts = everything[np.r_[True, np.diff(everything) > _SAME_INSTANT * step]]
+    instants = np.r_[0, np.cumsum(1 + find_jumps(starts))]
     found = [instants[np.searchsorted(starts, times, side="right") - 1] for times in clocks]
     is_common = np.bincount(np.concatenate(found)) == len(clocks)
     if any(len(np.unique(each)) < len(each) for each in found) or not any(
@@ -201,7 +228,7 @@ def _align_times(clocks: list[Array], names: str) -> list[Indices]:
     ):
         raise ValueError(
             f"The times of {names} repeat, or differ; sample both at the same instants, or align "
-            f"them row by row with {_no_time()}."
+            f"them row by row with {turned_off('time')}."
         )
     return found
 
@@ -213,18 +240,23 @@ def _instants(source: _SignalFile, notes: list[str]) -> Indices:
     steps = np.diff(_places(cells))
     if len(empty := np.flatnonzero(steps > 1)):
         notes.append(f"Gaps of empty rows follow {_rows(cells, empty)}.")
+    for column in source.labels:
+        labels = cells.labels(column)
+        if len(ends := np.flatnonzero((labels[1:] != labels[:-1]) & (steps == 1))):
+            notes.append(f"A new {cells.names[column]} follows {_rows(cells, ends)}.")
+            steps[ends] = 2
     if clock is not None:
         backwards = np.mean(np.diff(clock.times) < 0)
-        if backwards > _MOST_RESETS and len(np.unique(clock.times)) == len(order):
+        if backwards > MOST_RESTARTS and len(np.unique(clock.times)) == len(order):
             notes.append(f"The rows were put in the order of {clock.name}.")
             order, steps = np.argsort(clock.times), np.ones_like(steps)
         elif not np.any(np.diff(clock.times) > 0):
             notes.append(f"The rows were put in the order of {clock.name}.")
             order, steps = order[::-1], steps[::-1]
-        if len(jumps := np.flatnonzero(_jumps(clock.times[order]) & (steps == 1))):
+        if len(jumps := np.flatnonzero(find_jumps(clock.times[order]) & (steps == 1))):
             notes.append(
                 f"Gaps in {clock.name} follow {_rows(cells, order[jumps])}; "
-                f"{_no_time()} ignores them."
+                f"{turned_off('time')} ignores them."
             )
             steps[jumps] = 2
     instants = np.empty_like(order)
@@ -240,27 +272,13 @@ def _places(cells: Cells) -> Indices:
     return np.asarray(np.r_[0, np.cumsum(1 + empty - spacing)], dtype=np.intp)
 
 
-def _jumps(times: Array) -> Mask:
-    """Return which steps skip a sample, or set the clock back."""
-    steps = np.diff(times)
-    if not (steps > 0).any():
-        return steps < 0
-    usual = np.median(steps[steps > 0])
-    if usual == DAY and len(times) >= _FEWEST_WORKING_DAYS and np.abs(times).max() < 1e12:
-        days = (times // DAY).astype(np.int64).astype("datetime64[D]")
-        if np.is_busday(days).all():
-            steps = np.busday_count(days[:-1], days[1:]).astype(np.float64) * DAY
-    return np.asarray((steps < 0) | (steps > _JUMP * usual))
-
-
 def _distinct_names(source: _SignalFile, sources: list[_SignalFile]) -> list[str]:
     """Return the columns' names, with the file's name where another file has the same signal."""
     others = {
         other.cells.names[column]
         for other in sources
         if other is not source
-        for found in other.columns.values()
-        for column in found
+        for column in other.signals
     }
     is_alone = len({each.path.stem for each in sources}) == len(sources)
     file = source.path.stem if is_alone else str(source.path)
@@ -280,7 +298,3 @@ def _missing_cells(cells: Cells, column: int, inside: Mask, name: str) -> list[s
 
 def _rows(cells: Cells, rows: Indices) -> str:
     return f"row{'s' * (len(rows) > 1)} {abridge(cells.rows[rows], 10)}"
-
-
-def _no_time() -> str:
-    return by_interface(option("time", False), option("time", "none"))

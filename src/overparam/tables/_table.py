@@ -25,12 +25,13 @@ from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat
 from overparam.tables._join import Joined, join_targets
 from overparam.tables._numbers import could_be_number
-from overparam.tables._roles import Request, Roles, assign_roles
-from overparam.tables._times import choose_clock, find_clocks
+from overparam.tables._roles import Request, Roles, assign_roles, choose_table_clock
+from overparam.tables._times import TimeChoice, find_clocks
 
 Names = str | int | Sequence[str | int] | None
 
 _MISSING_CHOICES = ("error", "drop", "mean", "median")
+_BYTES_PER_ENCODED_CELL = 9  # a truth value, then a float
 _FEWEST_ROWS_OF_A_COPY = 5  # fewer may equal the target by chance
 
 
@@ -42,10 +43,11 @@ class _Recipe:
     file_format: FileFormat
     missing: str
     request: Request
-    time: str | Literal[False] | None
+    needs_groups: bool
     levels: dict[str, list[str]] = field(default_factory=dict)
     fill: Array | None = None
     width: int = 0
+    group_column: str | None = None  # whether it was named or found
     has_separate_target: bool = False  # in another file or variable than the features
 
 
@@ -196,14 +198,20 @@ class Table:
             )
         path = recipe.path if path is None else Path(path)
         request = replace(recipe.request, target=targets or recipe.request.target, drop=(), keep=())
-        if variable is not None and path == recipe.path and recipe.has_separate_target:
+        if recipe.group_column is not None:
+            request = replace(request, groups=(recipe.group_column,))
+        if (
+            variable is not None
+            and path.resolve() == recipe.path.resolve()
+            and recipe.has_separate_target
+        ):
             if not targets and target_file is None:
                 raise ValueError(
                     f"{self.target_names[0]!r} holds the targets of the training rows; name those "
                     f"of {variable} with {option('target', flag='--test-target')}."
                 )
             # The file's other variables describe the training rows too.
-            request = Request(target=request.target)
+            request = Request(target=request.target, time=False)
         file_format = replace(
             recipe.file_format,
             last_row=None,  # where the first table ended says nothing about this one
@@ -256,10 +264,8 @@ class Table:
         groups, index = (_find_one(cells, names) for names in (request.groups, request.index))
         if request.groups and groups is None:
             cells.notes.append(f"There is no column {request.groups[0]!r}, so no row has a group.")
-        time = recipe.time
-        if time and _find_one(cells, [time]) is None:
-            time = None
-        clock = choose_clock(cells, find_clocks(cells), time, excluded=targets)
+        time = None if request.time and _find_one(cells, [request.time]) is None else request.time
+        clock = choose_table_clock(cells, find_clocks(cells), time, targets)
         used = {*targets, *numeric, *categorical, groups, index}
         reason = f"not a feature of {self.description.file}"
         ignored = {name: reason for column, name in enumerate(cells.names) if column not in used}
@@ -278,13 +284,13 @@ def read_table(
     drop: Names = None,
     keep: Names = None,
     one_hot: Names = None,
-    groups: str | None = None,
+    groups: str | Literal[False] | None = None,
     index: str | None = None,
-    time: str | Literal[False] | None = None,
+    time: TimeChoice = None,
     missing: str = "error",
     **file_format: Any,
 ) -> Table:
-    """Read regression data from a text, spreadsheet, Parquet, NumPy, MATLAB or R file.
+    """Read regression data from a text, spreadsheet, Parquet, NumPy, MATLAB, R or other file.
 
     Every numeric column without another role is a feature. Text, dates, counters and identifiers
     are left out, and an unnamed first column is the index. Print the result to see what was taken
@@ -305,8 +311,9 @@ def read_table(
         Columns to use as features although they look like counters, identifiers or dates.
     one_hot : str or list of str, optional
         Columns to encode as one frozen 0/1 feature for each level.
-    groups : str, optional
-        A column whose equal values mark rows that belong in one fold.
+    groups : str or False, optional
+        A column whose equal values mark rows that belong in one fold. By default it is one that
+        repeats under a name such as ``subject`` or ``sample_id``.
     index : str, optional
         A column that labels the rows.
     time : str or False, optional
@@ -330,9 +337,12 @@ def read_table(
     check_choice(missing, "missing", _MISSING_CHOICES)
     for name in file_format:
         check_choice(name, "option", [setting.name for setting in fields(FileFormat)])
-    request = Request(*map(_as_names, (target, drop, keep, one_hot, groups, index)))
-    time = time if time is None or time is False else str(time)
-    recipe = _Recipe(Path(path), FileFormat(**file_format), missing, request, time)
+    request = Request(
+        *map(_as_names, (target, drop, keep, one_hot, groups, index)),
+        time=time if time is None or time is False else str(time),
+        finds_groups=groups is not False,
+    )
+    recipe = _Recipe(Path(path), FileFormat(**file_format), missing, request, bool(request.groups))
     source = _read(recipe, target_file)
     with naming_the_file(recipe.path):
         if not request.target and len(source.targets) != 1:
@@ -340,12 +350,12 @@ def read_table(
             raise ValueError(
                 f"Name the column to predict with {option('target')}, from: {choices}."
             )
-        roles = assign_roles(source.cells, replace(request, target=tuple(source.targets)), time)
+        roles = assign_roles(source.cells, replace(request, target=tuple(source.targets)))
         return _build(source, roles, recipe)
 
 
 def _as_names(names: Names) -> tuple[str, ...]:
-    if names is None:
+    if names is None or names is False:
         return ()
     return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))
 
@@ -358,9 +368,8 @@ def _find_one(cells: Cells, names: Sequence[str]) -> int | None:
 
 def _read(recipe: _Recipe, target_file: str | PathLike[str] | None) -> Joined:
     request = recipe.request
-    asked = [*request.names, *([recipe.time] if recipe.time else [])]
     with naming_the_file(recipe.path):
-        cells = read_cells(recipe.path, recipe.file_format, asked, request.labels)
+        cells = read_cells(recipe.path, recipe.file_format, request.names, request.labels)
     if target_file is not None:
         with naming_the_file(Path(target_file)):
             return join_targets(cells, Path(target_file), recipe.file_format, request)
@@ -371,48 +380,22 @@ def _read(recipe: _Recipe, target_file: str | PathLike[str] | None) -> Joined:
 
 def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
     cells = source.cells
-    names, notes = cells.names, cells.notes
-    rows = _usable_rows(source, roles, recipe.missing)
+    names = cells.names
+    rows = _usable_rows(source, roles, recipe)
+    y = cells.numbers(roles.targets)[rows]
     X_raw = cells.numbers(roles.numeric)
     X_raw = X_raw if len(rows) == len(X_raw) else X_raw[rows]
-    y = cells.numbers(roles.targets)[rows]
     feature_names = [names[column] for column in roles.numeric]
-    X, X_raw, fill = _impute(X_raw, feature_names, recipe, notes)
-    notes += _copies_of_targets(X, y, feature_names)
-
+    cells.notes.extend(_copies_of_targets(X_raw, y, feature_names))
     levels: dict[str, list[str]] = {}
-    codes = np.empty((len(rows), len(roles.categorical)))
     known_levels = iter(recipe.levels.values())
-    for position, column in enumerate(roles.categorical):
+    for column in roles.categorical:
         labels, name = cells.labels(column)[rows], names[column]
         levels[name] = next(known_levels, []) or sorted(set(labels) - {""})
         feature_names += [f"{name}={level}" for level in levels[name]]
-        require_memory(
-            9 * len(rows) * len(feature_names),
-            f"One-hot encoding the {len(levels[name]):,} levels of {name!r}",
-            f"leave the column out, or give it to {option('groups')} or {option('index')}",
-        )
-        codes[:, position] = np.where(
-            labels == "", np.nan, pd.Index(levels[name]).get_indexer(labels)
-        )
-        if unknown := set(labels).difference(levels[name]):
-            shown = abridge(map(repr, sorted(unknown)))
-            notes.append(f"{name} has no one-hot column for {shown}; those rows get zeros.")
-
-    groups = label_bundles(np.hstack([X_raw, codes]) if levels else X_raw)
-    if duplicates := len(X) - 1 - int(groups.max()):
-        notes.append(f"{count(duplicates, 'row')} with the features of an earlier row.")
-    group_labels = source.samples if roles.groups is None else cells.labels(roles.groups)
-    for known in (source.samples, None if roles.groups is None else group_labels):
-        groups = groups if known is None else label_bundles(groups[:, None], known[rows])
-
-    if levels:
-        indicators = [
-            codes[:, [at]] == np.arange(len(each)) for at, each in enumerate(levels.values())
-        ]
-        is_complete = X_raw is X
-        X = np.hstack([X, *indicators])
-        X_raw = X if is_complete else np.hstack([X_raw, *indicators])
+        X_raw = _with_one_hot(X_raw, labels, name, levels[name], cells.notes)
+    X, fill = _impute(X_raw, feature_names, recipe, cells.notes)
+    groups, group_labels = _groups(source, roles, rows, X_raw)
     index = cells.index if roles.index is None else cells.labels(roles.index)
     description = Description(
         file=recipe.path.name,
@@ -426,7 +409,7 @@ def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
         },
         index=cells.index_name if roles.index is None else names[roles.index],
         ignored=roles.ignored,
-        notes=tuple(notes),
+        notes=tuple(cells.notes),
     )
     own = cells.own_columns()
     return Table(
@@ -436,8 +419,8 @@ def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
         feature_names=description.roles["Features"],
         target_names=description.roles["Target"],
         frozen=np.arange(X.shape[1]) >= len(roles.numeric),
-        groups=groups if groups.max() + 1 < len(X) else None,
-        group_labels=None if group_labels is None else group_labels[rows],
+        groups=groups,
+        group_labels=group_labels,
         times=None
         if roles.clock is None
         else pd.Series(roles.clock.times).ffill().bfill().to_numpy()[rows],
@@ -448,14 +431,51 @@ def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
             levels=levels,
             fill=fill,
             width=len(own),
+            group_column=next(iter(description.roles["Groups"]), None),
             has_separate_target=roles.targets[0] not in own,
         ),
     )
 
 
-def _usable_rows(source: Joined, roles: Roles, missing: str) -> Indices:
-    """Return the rows to keep under the policy ``missing``, and note the others."""
-    cells = source.cells
+def _with_one_hot(X: Array, labels: Texts, name: str, levels: list[str], notes: list[str]) -> Array:
+    """Add a 0/1 column for each level, with NaN in the rows that have no label."""
+    if not levels:
+        raise ValueError(f"Column {name!r} is empty; leave it out of {option('one_hot')}.")
+    require_memory(
+        _BYTES_PER_ENCODED_CELL * len(X) * (X.shape[1] + len(levels)),
+        f"One-hot encoding the {len(levels):,} levels of {name!r}",
+        f"leave the column out of {option('one_hot')}",
+    )
+    if unknown := set(labels).difference(levels, [""]):
+        shown = abridge(map(repr, sorted(unknown)))
+        notes.append(f"{name} has no one-hot column for {shown}; those rows get zeros.")
+    codes = pd.Index(levels).get_indexer(labels)
+    X = np.hstack([X, codes[:, None] == np.arange(len(levels))])
+    X[labels == "", -len(levels) :] = np.nan
+    return X
+
+
+def _groups(
+    source: Joined, roles: Roles, rows: Indices, X_raw: Array
+) -> tuple[Indices | None, Texts | None]:
+    """Return `Table.groups` and `Table.group_labels`."""
+    cells, groups = source.cells, label_bundles(X_raw)
+    if twins := len(rows) - 1 - int(groups.max()):
+        cells.notes.append(f"{count(twins, 'row')} with the features of an earlier row.")
+    labels = None if source.samples is None else source.samples[rows]
+    if labels is not None:
+        groups = label_bundles(groups[:, None], labels)
+    if roles.groups is not None:
+        labels = cells.labels(roles.groups)[rows]
+        alone = np.flatnonzero(labels == "")
+        labels[alone] = [cells.place(row) for row in rows[alone].tolist()]
+        groups = label_bundles(groups[:, None], labels)
+    return groups if groups.max() + 1 < len(rows) else None, labels
+
+
+def _usable_rows(source: Joined, roles: Roles, recipe: _Recipe) -> Indices:
+    """Return the rows to keep under the policy on missing cells, and note the others."""
+    cells, missing = source.cells, recipe.missing
     for column in roles.targets:
         if cells.is_text(column):
             row = np.flatnonzero(np.isnan(cells.values[:, column]))[0]
@@ -464,7 +484,8 @@ def _usable_rows(source: Joined, roles: Roles, missing: str) -> Indices:
             )
     flawed = ~np.isfinite(cells.values)
     _refuse_other_notation(cells, [*roles.targets, *roles.numeric], flawed)
-    grouping = [] if roles.groups is None else [roles.groups]
+    # In a column of groups that the user did not name, a row without a label stands alone.
+    grouping = [] if roles.groups is None or not recipe.needs_groups else [roles.groups]
     for column in roles.categorical + grouping:
         flawed[:, column] = cells.labels(column) == ""
     needed = np.zeros(flawed.shape[1], dtype=bool)
@@ -521,10 +542,10 @@ def _refuse_other_notation(cells: Cells, columns: list[int], flawed: Mask) -> No
 
 def _impute(
     X: Array, names: list[str], recipe: _Recipe, notes: list[str]
-) -> tuple[Array, Array, Array | None]:
-    """Return ``X`` with its gaps filled, ``X`` with NaN in them, and each column's filling."""
+) -> tuple[Array, Array | None]:
+    """Return ``X`` with its gaps filled, and each column's filling. ``X`` gets NaN in each gap."""
     if recipe.missing not in ("mean", "median"):
-        return X, X, None
+        return X, None
     gaps, fill = ~np.isfinite(X), recipe.fill
     X[gaps] = np.nan
     if fill is None:
@@ -538,11 +559,11 @@ def _impute(
         # The mean of equal numbers can differ from them, which would give the column a spread.
         fill = np.clip(fill, np.nanmin(X, axis=0), np.nanmax(X, axis=0))
     if not gaps.any():
-        return X, X, fill
+        return X, fill
     where = abridge(names[column] for column in np.flatnonzero(gaps.any(axis=0)))
     imputed = count(int(gaps.sum()), "cell")
     notes.append(f"Imputed {imputed} by the column {recipe.missing}: {where}.")
-    return np.where(gaps, fill, X), X, fill
+    return np.where(gaps, fill, X), fill
 
 
 def _copies_of_targets(X: Array, y: Array, names: list[str]) -> list[str]:

@@ -4,14 +4,15 @@ import re
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from itertools import takewhile
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from overparam._options import option
-from overparam._typing import Array
+from overparam._typing import Array, Mask
 from overparam.tables._cells import Cells, Texts
 
 TimeChoice: TypeAlias = str | Literal[False] | None
@@ -24,6 +25,12 @@ _CLOCK_WORDS = {"time", "times", "zeit", "tiempo", "temps", "elapsed", "clock"}
 _PERIOD_WORDS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second", "period"}
 _EPOCH_WORDS = {"ts", "epoch", "unix", "unixtime", "utc", "created", "updated"}
 _TIME_WORDS = _DATE_WORDS | _CLOCK_WORDS | _PERIOD_WORDS | _EPOCH_WORDS | {"t"}
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+# A date comes first or last in a name, perhaps run together with another word.
+_NAMES_DATE = re.compile(
+    rf"(?:{'|'.join(_DATE_WORDS)})(?: .*)?|.*\b(?:{'|'.join(_DATE_WORDS - {'date'})})"
+    r"|.*(?<!\bto )(?<!up)(?<!candi)(?<!vali)date"
+)
 _MAY_NAME_TIME = re.compile("|".join(_TIME_WORDS - {"t"}) + r"|^t(?![a-z\d])", re.IGNORECASE)
 # These dates say nothing about when a row was measured.
 _OTHER_EVENT = re.compile(r"birth|born|dob|expir", re.IGNORECASE)
@@ -50,6 +57,16 @@ _PERIODS = {
     re.compile(r"^(?P<year>\d{4})[- ]?W(?P<part>[0-5]?\d)$", re.IGNORECASE): 7,
 }
 _MOST_FLAWED_SHARE = 0.2  # with more unreadable cells, a column is not taken for dates
+MOST_RESTARTS = 0.2
+"""A clock that is set back in more of its steps belongs to shuffled rows."""
+# A step this many times the usual one lies nearer to two samples than to one.
+_JUMP = 1.5
+# Long steps that come this often, and at even intervals, are those of a rounded clock.
+_ROUNDED_SHARE = 0.1
+_FEWEST_WORKING_DAYS = 10  # two weeks without a weekend show that none is meant
+_JITTER = 0.25  # a logger's steps vary by a few percent, and those of random numbers widely
+_REGULAR_SHARE = 0.7  # of the steps; the others may be gaps
+_TOP_ROWS = 100  # enough to tell how a column of text is written
 _FORMAT_GUESSES = 8  # cells to guess from, since "May" and 05/05 each fit two formats
 
 
@@ -61,6 +78,11 @@ class Clock:
     times: Array
     kind: Literal["date", "time of day", "number"]
     columns: tuple[int, ...] = ()
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether no two rows have the same time."""
+        return bool(pd.Series(self.times).dropna().is_unique)
 
 
 def name_words(name: str) -> list[str]:
@@ -76,6 +98,7 @@ def find_clocks(cells: Cells) -> list[Clock]:
             column for column, name in enumerate(cells.names) if _MAY_NAME_TIME.search(name)
         }
     clocks = [_column_clock(cells, column) for column in sorted(columns)]
+    clocks.append(_calendar_clock(cells, sorted(columns)))
     if cells.index is not None:
         name = cells.index_name or "the index"
         clock = _text_clock(name, cells.index)
@@ -109,6 +132,8 @@ def choose_clock(
         name = f"{day.name}, {hour.name}"
         dates.insert(0, Clock(name, day.times + hour.times, "date", day.columns + hour.columns))
     hours = [replace(clock, times=_past_midnight(clock.times)) for clock in hours]
+    # Lap times are written like times of day.
+    hours = [clock for clock in hours if is_sorted(clock.times) or is_regular(clock.times)]
     varying = (c for c in (*dates, *hours, *numbers) if np.nanmin(c.times) < np.nanmax(c.times))
     return next(varying, None)
 
@@ -119,12 +144,47 @@ def is_sorted(values: Array) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
+def find_jumps(times: Array) -> Mask:
+    """Return which steps skip a sample, or set the clock back. Dates are in seconds."""
+    steps = np.diff(times)
+    if not (steps > 0).any():
+        return steps < 0
+    usual = np.median(steps[steps > 0])
+    if usual == DAY and len(times) >= _FEWEST_WORKING_DAYS:
+        days = (times // DAY).astype(np.int64).astype("datetime64[D]")
+        if np.is_busday(days).all():
+            steps = np.busday_count(days[:-1], days[1:]).astype(np.float64) * DAY
+    # Steps of 0.0125 are written as 0.01, 0.01, 0.02, 0.01.
+    doubled = np.flatnonzero(np.isclose(steps, 2 * usual))
+    if len(doubled) > max(2, _ROUNDED_SHARE * len(steps)):
+        intervals = np.diff(doubled)
+        usual *= (
+            2 if np.mean(np.abs(intervals - np.median(intervals)) <= 1) > 1 - _ROUNDED_SHARE else 1
+        )
+    return np.asarray((steps < 0) | (steps > _JUMP * usual))
+
+
+def is_regular(times: Array) -> bool:
+    """Return whether most steps are alike, in the file's order or else in sorted order."""
+    times = times[~np.isnan(times)]
+    for steps in (np.diff(times), np.diff(np.sort(times))):
+        usual = np.median(steps) if len(steps) > 1 else 0
+        if usual and np.mean(np.abs(steps / usual - 1) < _JITTER) > _REGULAR_SHARE:
+            return True
+    return False
+
+
 def _past_midnight(times: Array) -> Array:
-    """Let times of day run on into the next day, if that puts them in order."""
-    present = ~np.isnan(times)
-    unwrapped = times.copy()
-    unwrapped[present] = np.unwrap(times[present], period=DAY)
-    return unwrapped if is_sorted(unwrapped) else times
+    """Let times of day that are in order run on into the next day, whenever they start again."""
+    present = np.flatnonzero(~np.isnan(times))
+    steps = np.diff(times[present])
+    direction = np.sign(np.sign(steps).sum())
+    restarts = steps * direction < 0
+    if restarts.sum() > MOST_RESTARTS * len(steps):
+        return times
+    running = times.copy()
+    running[present[1:]] += direction * DAY * np.cumsum(restarts)
+    return running
 
 
 def _named_clock(cells: Cells, clocks: list[Clock], name: str) -> Clock:
@@ -154,6 +214,21 @@ def _column_clock(cells: Cells, column: int) -> Clock | None:
     return None if cells.is_text(column) else _number_clock(name, cells.values[:, column], column)
 
 
+def _calendar_clock(cells: Cells, columns: list[int]) -> Clock | None:
+    """Return the dates in columns such as year, month and day. Those columns stay features."""
+    by_name = {cells.names[column].lower(): column for column in columns}
+    parts = {part: by_name[part] for part in takewhile(by_name.__contains__, _CALENDAR)}
+    if len(parts) < 2:
+        return None
+    numbers = pd.DataFrame(cells.values[:, list(parts.values())], columns=list(parts))
+    numbers = numbers.where(numbers.abs() < 10_000)
+    dates = pd.to_datetime(numbers.assign(day=numbers.get("day", 1)), errors="coerce", utc=True)
+    if dates.isna().mean() > _MOST_FLAWED_SHARE:
+        return None
+    name = ", ".join(cells.names[column] for column in parts.values())
+    return Clock(name, _seconds(dates), "date")
+
+
 def _may_be_packed_dates(cells: Cells) -> list[int]:
     top = np.fmax.reduce(cells.values[:_FEWEST_UNNAMED_DATES], axis=0)
     return list(np.flatnonzero((top >= 1900_01_01) & (top < 2100_01_01)).tolist())
@@ -168,18 +243,22 @@ def _number_clock(name: str, values: Array, *columns: int) -> Clock | None:
     if (seconds := _numbers_as_dates(words, values, present)) is not None:
         return Clock(name, seconds, "date", columns)
     # "time (s)" is an axis, and "reaction time" a measurement; so is the temperature T.
-    starts_with_time = bool(words) and words[0] in _TIME_WORDS and name[:1] + words[0] != "Tt"
-    if starts_with_time and _is_regular(present):
-        return Clock(name, values, "number", columns)
-    return None
+    if not words or words[0] not in _TIME_WORDS or name[:1] + words[0] == "Tt":
+        return None
+    clock = Clock(name, values, "number", columns)
+    # A month or an hour that comes round again does not say which row is the later one.
+    is_cycle = words[0] in _PERIOD_WORDS and not clock.is_distinct
+    return clock if is_regular(present) and not is_cycle else None
 
 
 def _numbers_as_dates(words: list[str], values: Array, present: Array) -> Array | None:
     low, high = present.min(), present.max()
-    is_date = bool(_DATE_WORDS.intersection(words))
-    is_time = bool(_TIME_WORDS.intersection(words))
+    is_date = bool(_NAMES_DATE.fullmatch(" ".join(words)))
+    # "Bytes per second" is no time, but "month" alone is.
+    is_period = len(words) == 1 and words[0] in _PERIOD_WORDS | _CLOCK_WORDS
+    is_time = is_date or is_period or not (_CLOCK_WORDS | _EPOCH_WORDS).isdisjoint(words)
     digits = len(f"{low:.0f}")
-    is_packed = (is_date or (is_time and digits > 6)) and digits in _DIGIT_FORMATS
+    is_packed = (is_date or is_period or (is_time and digits > 6)) and digits in _DIGIT_FORMATS
     is_packed |= digits == 8 and len(present) >= _FEWEST_UNNAMED_DATES
     if is_packed and 19 <= low / 10 ** (digits - 2) <= high / 10 ** (digits - 2) < 21:
         codes, distinct = pd.factorize(values)
@@ -189,7 +268,7 @@ def _numbers_as_dates(words: list[str], values: Array, present: Array) -> Array 
     for per_second in (1, 1e3, 1e6, 1e9):
         if is_time and _UNIX_SECONDS[0] <= low / per_second <= high / per_second < _UNIX_SECONDS[1]:
             return values / per_second
-    names_days = is_date or words == ["day"] or (words == ["time"] and low > _SPREADSHEET_1970)
+    names_days = is_date or (is_period and low > _SPREADSHEET_1970)
     if names_days and _DAY_NUMBERS[0] <= low <= high < _DAY_NUMBERS[1]:
         return (values - _SPREADSHEET_1970) * DAY
     if is_date and 1800 <= low <= high < 2200:
@@ -198,18 +277,8 @@ def _numbers_as_dates(words: list[str], values: Array, present: Array) -> Array 
     return values * DAY if is_date and (len(words) == 1 or low >= _DAY_NUMBERS[0]) else None
 
 
-def _is_regular(times: Array) -> bool:
-    """Return whether most steps are alike, in the file's order or else in sorted order."""
-    for steps in (np.diff(times), np.diff(np.sort(times))):
-        usual = np.median(steps) if len(steps) > 1 else 0
-        # A logger's clock jitters by a few percent; the steps of random numbers vary widely.
-        if usual and np.mean(np.abs(steps / usual - 1) < 0.25) > 0.7:
-            return True
-    return False
-
-
 def _text_clock(name: str, texts: Texts, *columns: int) -> Clock | None:
-    top = [text.strip() for text in texts[:100].tolist() if text]
+    top = [text.strip() for text in texts[:_TOP_ROWS].tolist() if text]
     patterns = [_DATE, _TIME_OF_DAY, *_PERIODS]
     fitting = (
         pattern
@@ -262,8 +331,13 @@ def _parse(texts: list[str], date_format: str, *, dayfirst: bool = False) -> Arr
         dates = pd.to_datetime(
             texts, format=date_format, dayfirst=dayfirst, errors="coerce", utc=True
         )
-    seconds = (dates.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")).total_seconds()
-    return np.asarray(seconds, dtype=np.float64)
+    return _seconds(dates)
+
+
+def _seconds(dates: Any) -> Array:
+    """Return pandas' dates as seconds since 1970, with NaN for those that are missing."""
+    elapsed = pd.DatetimeIndex(dates).as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")
+    return np.asarray(elapsed.total_seconds(), dtype=np.float64)
 
 
 def _unevenness(seconds: Array) -> tuple[int, bool, float]:
