@@ -1,14 +1,6 @@
-from ._affine import moves_as_predicted as moves_as_predicted
-from ._affine import probe_coefficients as probe_coefficients
-from ._affine import read_coefficients as read_coefficients
 from ._attack import Gradient as Gradient
 from ._attack import Method as Method
 from ._attack import WorstCase as WorstCase
 from ._attack import attack as attack
 from ._bracket import bracket_features as bracket_features
 from ._bracket import lipschitz_bounds as lipschitz_bounds
-from ._jacobian import push as push
-from ._networks import Core as Core
-from ._nonlinear import NonlinearAttack as NonlinearAttack
-from ._predictor import Predictor as Predictor
-from ._predictor import parts_of as parts_of
