@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import overparam
+from overparam.models import _registry, _sklearn  # noqa: F401  The latter fills the registry.
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,8 +24,15 @@ def page_name(page):
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=page_name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
+    # An example may register a reader, which other tests must not find.
+    monkeypatch.setattr(_registry, "_readers", _registry._readers.copy())
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), str(page), "exec"), {})
+
+
+def test_a_new_model_and_a_new_source_each_take_under_30_lines():
+    model, source = EXAMPLE.findall((ROOT / "docs" / "architecture.md").read_text("utf-8"))
+    assert max(model.count("\n"), source.count("\n")) < 30
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
