@@ -22,10 +22,10 @@ from .estimators import MinNormRegressorCV as MinNormRegressorCV
 from .estimators import RandomFeaturesRegressor as RandomFeaturesRegressor
 from .estimators import SubsetEnsembleRegressor as SubsetEnsembleRegressor
 from .frontier import Frontier as Frontier
+from .frontier import adversarial_path as adversarial_path
 from .frontier import best_frontier as best_frontier
 from .frontier import trace_frontier as trace_frontier
 from .models import Linear as Linear
-from .solvers.adversarial import adversarial_path as adversarial_path
 from .solvers.adversarial import auto_radius as auto_radius
 from .solvers.adversarial import interpolation_radius as interpolation_radius
 from .solvers.adversarial import min_norm_interpolator as min_norm_interpolator

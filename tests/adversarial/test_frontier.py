@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 
 import overparam as op
 from overparam.frontier._best import PivotingLasso
-from overparam.plots._coefficient_path import plot_coefficient_path
+from overparam.plots import plot_coefficient_path
 from tests.adversarial.random_problems import correlated
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")

@@ -163,7 +163,7 @@ def test_the_estimator_picks_the_penalty_that_refitting_picks(m):
     worst = [refit(X, y, THREAT, alpha, weights=weights)[1] for alpha in alphas]
     risks = np.average(np.square(worst), axis=1, weights=weights)
     model = op.MinNormRegressorCV(THREAT, alphas).fit(sparse.csr_array(X), y, weights)
-    assert_allclose(model.adversarial_risks_, risks)
+    assert_allclose(model.cv_adversarial_risk_, risks)
     assert model.alpha_ == alphas[risks.argmin()]
     ridge = Ridge(model.alpha_, solver="svd").fit(X, y, weights)
     assert_allclose(model.predict(X + 1), ridge.predict(X + 1))

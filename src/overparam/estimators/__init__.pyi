@@ -3,6 +3,7 @@ from ._adversarial import AdversarialRegressorCV as AdversarialRegressorCV
 from ._linear import LinearModel as LinearModel
 from ._min_norm import MinNormRegressor as MinNormRegressor
 from ._min_norm_cv import MinNormRegressorCV as MinNormRegressorCV
+from ._paths import Family as Family
 from ._paths import ModelPath as ModelPath
 from ._paths import adversarial_family as adversarial_family
 from ._paths import cross_validate_paths as cross_validate_paths
@@ -11,6 +12,7 @@ from ._paths import least_share as least_share
 from ._paths import path_risks as path_risks
 from ._paths import radius_grid as radius_grid
 from ._paths import ridge_family as ridge_family
+from ._paths import tuning_folds as tuning_folds
 from ._random_features import RandomFeaturesRegressor as RandomFeaturesRegressor
 from ._seeds import seeded_clone as seeded_clone
 from ._subset_ensemble import SubsetEnsembleRegressor as SubsetEnsembleRegressor

@@ -17,6 +17,7 @@ from overparam.estimators._paths import (
     per_target,
     radius_grid,
     threat_or_default,
+    tuning_folds,
 )
 from overparam.solvers.adversarial import (
     AdversarialFit,
@@ -26,7 +27,6 @@ from overparam.solvers.adversarial import (
     fit_radii,
     noise_radius,
 )
-from overparam.splits import split
 from overparam.threat import Threat
 
 _TIE = 1e-6
@@ -202,14 +202,18 @@ class AdversarialRegressorCV(CertifiedModel):
         y: MatrixLike,
         sample_weight: MatrixLike | None = None,
         groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
     ) -> Self:
-        """Choose the radius, then fit on all rows. Rows of one group are held out together."""
+        """Choose the radius, then fit on all rows.
+
+        Rows of one group are held out together. ``times`` orders rows that are not in time order.
+        """
         names = column_names(X)
         X, y, weights = self._dense_data(X, y, sample_weight)
         threat = threat_or_default(self.threat, X, weights, names)
         settings = Settings(threat.p, threat.scale, self.fit_intercept)
         radii = check_radii(self.radii)
-        folds = split(self.cv, X, y, groups, seed=self.random_state, weights=weights)
+        folds = tuning_folds(self.cv, X, y, groups, times, weights, self.random_state)
         family = partial(adversarial_family, tol=self.tol, max_iter=self.max_iter)
         searches, fits = [], []
         for target in y.reshape(len(y), -1).T:

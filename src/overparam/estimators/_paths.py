@@ -6,6 +6,7 @@ from the simplest model to the most flexible, and are in the units of ``X / scal
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,13 +14,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from overparam._rounding import column_spread
-from overparam._typing import Array
+from overparam._typing import Array, Indices, MatrixLike
 from overparam.jobs import run_pieces
 from overparam.losses import SQUARED_ERROR
 from overparam.solvers import lasso_path, pls_path
-from overparam.solvers.adversarial import TrainingSet, fit_path, interpolate
-from overparam.splits import Fold
+from overparam.solvers.adversarial import PATH_DEPTH, TrainingSet, fit_path, interpolate
+from overparam.splits import Dependence, Fold, split
 from overparam.threat import Threat, check_threat, lp_norm
+
+_WEAKEST_DIRECTION = 1e-6
+"""Spectra may hide the signal in directions a million times weaker than the strongest."""
+_DEFAULT_RADIUS = 0.01
+"""In standard deviations, as in `Threat.relative`."""
 
 Models = tuple[Array, Array]
 """Coefficients of shape (n_settings, n_features), and intercepts."""
@@ -46,14 +52,14 @@ def lasso_family(data: TrainingSet, alphas: Array) -> Models:
     if not data.zero_radius:
         return _zero_models(data, len(alphas))
     X, y = data.problem.X, data.problem.y
-    return data.restore_path(lasso_path(X, y, alphas / data.lasso_unit / len(X)))
+    return data.restore_path(lasso_path(X, y, alphas / data.lasso_unit / len(X), data.rounding))
 
 
 def pls_family(data: TrainingSet, counts: Array) -> Models:
     """Fit partial least squares with each number of components."""
     if not data.zero_radius:
         return _zero_models(data, len(counts))
-    return data.restore_path(pls_path(data.problem.X, data.problem.y, counts))
+    return data.restore_path(pls_path(data.problem.X, data.problem.y, counts, data.rounding))
 
 
 def _zero_models(data: TrainingSet, count: int) -> Models:
@@ -62,12 +68,12 @@ def _zero_models(data: TrainingSet, count: int) -> Models:
 
 def radius_grid(data: TrainingSet, threat: Threat, count: int) -> Array:
     """Return falling radii that span the distinct fits."""
-    top, problem = data.zero_radius, data.problem
+    top = data.zero_radius
     if not top:
         # Every radius gives the same fit.
-        return np.geomspace(1.0, 1e-3, count)
+        return np.geomspace(1.0, PATH_DEPTH, count)
     end = top * least_share(data, threat)
-    if problem.X.shape[1] + problem.free.shape[1] >= len(problem.X):
+    if data.problem.is_wide:
         with warnings.catch_warnings():
             # This fit only places the grid; those on the grid have their own certificates.
             warnings.simplefilter("ignore", ConvergenceWarning)
@@ -78,11 +84,14 @@ def radius_grid(data: TrainingSet, threat: Threat, count: int) -> Array:
 
 
 def least_share(data: TrainingSet, threat: Threat) -> float:
-    """Return how far below the zero radius a search must go, as a share of it."""
-    # Columns in small units enter the fit at radii as far below the others' as their units are.
-    sizes = lp_norm(data.problem.X.T, 2)
-    floor = max(1e-6 * sizes[sizes > 0].min() / sizes.max(), 1e-12)
-    return float(np.clip(threat.radius / 2 / data.zero_radius, floor, 1e-3))
+    """Return how far below the zero radius a search for this threat must go, as a share of it."""
+    return float(np.clip(threat.radius / 2 / data.zero_radius, deepest_share(data), PATH_DEPTH))
+
+
+def deepest_share(data: TrainingSet) -> float:
+    """Return the share of the zero radius, or zero penalty, by which every column has entered."""
+    # A column in small units enters as much later as its unit is smaller.
+    return _WEAKEST_DIRECTION * data.size_ratio
 
 
 class ModelPath(NamedTuple):
@@ -109,10 +118,33 @@ class PathRisks:
         with np.errstate(over="ignore", invalid="ignore"):
             return self.relative * SQUARED_ERROR.of_error(np.asarray(self.unit))
 
-    def best(self, tolerance: float) -> Array:
+    def best(self, tolerance: float) -> Indices:
         """Return the positions whose worst-case risk is least, to a relative tolerance."""
         worst = self.relative[1]
         return np.flatnonzero(worst <= worst.min() * (1 + tolerance))
+
+
+def tuning_folds(
+    cv: Any,
+    X: Array,
+    y: Array,
+    groups: MatrixLike | None,
+    times: MatrixLike | None,
+    weights: Array | None,
+    seed: Any,
+) -> list[Fold]:
+    """Return `split`, but skip the listed splits that have nothing to train on, if others do.
+
+    A row without weight counts as absent from a listed split, so that it takes no twins with it.
+    """
+    if isinstance(cv, list):
+        ties, rows = Dependence(X, None, groups), np.arange(len(X))
+        present = np.ones(len(X), dtype=bool) if weights is None else weights > 0
+        # `split` explains what is wrong with a list that does not hold pairs of positions.
+        with suppress(TypeError, IndexError, ValueError):
+            folds = [Fold(*(rows[side][present[side]] for side in pair)) for pair in cv]
+            cv = [fold for fold in folds if len(fold.test) and len(ties.purged(*fold))] or cv
+    return split(cv, X, y, groups, seed=seed, times=times, weights=weights)
 
 
 def cross_validate_paths(
@@ -167,13 +199,15 @@ def threat_or_default(
     if threat is not None:
         return check_threat(threat).for_features(X.shape[1], names)
     if weights is None:
-        return Threat(radius=0.01, scale=column_spread(X))
+        return Threat(radius=_DEFAULT_RADIUS, scale=column_spread(X))
     rows, shares = X[weights > 0], weights[weights > 0] / weights.max()
     shares /= shares.sum()
     deviations = (rows - shares @ rows) * np.sqrt(shares)[:, None]
-    return Threat(radius=0.01, scale=lp_norm(deviations.T, 2) * (column_spread(rows) > 0))
+    return Threat(
+        radius=_DEFAULT_RADIUS, scale=lp_norm(deviations.T, 2) * (column_spread(rows) > 0)
+    )
 
 
-def per_target(values: Sequence[Any]) -> Any:
+def per_target(values: Sequence[Any] | Array) -> Any:
     """Return a lone target's value as it is, and those of several stacked, as `RidgeCV` does."""
     return values[0] if len(values) == 1 else np.array(values)

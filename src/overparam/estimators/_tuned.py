@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -13,21 +14,23 @@ from overparam.estimators._paths import (
     Family,
     ModelPath,
     cross_validate_paths,
+    deepest_share,
     lasso_family,
     per_target,
     pls_family,
     ridge_family,
     threat_or_default,
+    tuning_folds,
 )
 from overparam.solvers import N_PENALTIES, solve_min_norm
 from overparam.solvers.adversarial import Settings, TrainingSet
-from overparam.splits import split
+from overparam.splits import Fold
 from overparam.threat import Threat
 
 _MOST_COMPONENTS = 30
-_LASSO_DECADES = 6
-"""Spectra may hide the signal in directions a million times weaker than the strongest."""
+"""With more components, PLS is close to least squares, which has its own family."""
 _LASSO_STEPS_PER_DECADE = 10
+"""Neighbouring penalties then differ by a quarter, which folds cannot tell apart."""
 _TIE = 1e-9
 """Risks this close differ by rounding, which must not choose among settings."""
 
@@ -37,8 +40,7 @@ def _ridge_grid(data: TrainingSet) -> Array:
 
 
 def _lasso_grid(data: TrainingSet) -> Array:
-    # A column in small units enters as much later as its unit is smaller.
-    decades = _LASSO_DECADES + int(-math.log10(data.size_ratio))
+    decades = int(-math.log10(deepest_share(data)))
     return data.zero_penalty * np.logspace(0, -decades, _LASSO_STEPS_PER_DECADE * decades + 1)
 
 
@@ -97,8 +99,14 @@ class TunedRegressor(LinearModel):
         self.scale = scale
         self.random_state = random_state
 
-    def fit(self, X: MatrixLike, y: MatrixLike, groups: MatrixLike | None = None) -> Self:
-        """Choose the setting, then fit on all rows. Rows of one group are held out together."""
+    def fit(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
+    ) -> Self:
+        """Choose the setting, then fit on all rows, as `AdversarialRegressorCV.fit` does."""
         check_choice(self.family, "family", _FAMILIES)
         names = column_names(X)
         X, y, _ = self._dense_data(X, y)
@@ -108,7 +116,11 @@ class TunedRegressor(LinearModel):
             X, scale = X * (scale > 0), np.where(scale > 0, scale, 1.0)
         targets = y.reshape(len(y), -1)
         if self.family in _TUNED:
-            coefs, intercepts = self._tune(X, targets, scale, threat, groups)
+            # Data with nothing to tune may be too few to split.
+            folds = cache(
+                lambda: tuning_folds(self.cv, X, y, groups, times, None, self.random_state)
+            )
+            coefs, intercepts = self._tune(X, targets, scale, threat, folds)
         else:
             coefs, intercepts = self._fit_untuned(X, targets, scale)
         self.coef_ = coefs if y.ndim == 2 else coefs[0]
@@ -116,17 +128,21 @@ class TunedRegressor(LinearModel):
         return self
 
     def _tune(
-        self, X: Array, Y: Array, scale: Array | None, threat: Threat, groups: MatrixLike | None
+        self,
+        X: Array,
+        Y: Array,
+        scale: Array | None,
+        threat: Threat,
+        folds: Callable[[], list[Fold]],
     ) -> tuple[Array, Array]:
         family, grid_for = _TUNED[self.family]
-        folds, searches, models = None, [], []
+        searches, models = [], []
         for y in Y.T:
             data = TrainingSet(X, y, None, Settings(2.0, scale, fit_intercept=True))
             grid = grid_for(data)
             risks, best = np.full((2, 1), np.nan), 0
             if len(grid) > 1:
-                folds = folds or split(self.cv, X, Y, groups, seed=self.random_state)
-                (found,) = cross_validate_paths(data, [ModelPath(family, grid)], threat, folds)
+                (found,) = cross_validate_paths(data, [ModelPath(family, grid)], threat, folds())
                 risks, best = found.risks, found.best(_TIE)[0]
             searches.append((float(grid[best]), grid, *risks))
             models.append(family(data, grid[best : best + 1]))

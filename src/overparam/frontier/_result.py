@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from overparam._typing import Array, DataFrame
+from overparam.losses import SQUARED_ERROR, Loss
 from overparam.plots import plot_frontier
 from overparam.threat import Threat
 
@@ -32,12 +33,15 @@ class Frontier:
     intercepts : ndarray of shape (n_rows,)
         The model of each row of the table, fitted to all training rows.
     threat : Threat
+    loss : Loss
+        What the risks are means of.
     """
 
     table: DataFrame
     coefs: Array
     intercepts: Array
     threat: Threat
+    loss: Loss = SQUARED_ERROR
 
     @property
     def best(self) -> DataFrame:
@@ -50,7 +54,7 @@ class Frontier:
 
         Whole paths are drawn, but the view ends at twice the errors of the efficient models.
         """
-        return plot_frontier(self.table, self.threat.label, ax)
+        return plot_frontier(self.table, self.threat.label, ax, loss=self.loss)
 
 
 def tabulate(
@@ -80,4 +84,5 @@ def join(parts: list[Frontier]) -> Frontier:
         np.vstack([part.coefs for part in parts]),
         np.concatenate([part.intercepts for part in parts]),
         parts[0].threat,
+        parts[0].loss,
     )

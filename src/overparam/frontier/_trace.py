@@ -14,6 +14,7 @@ from overparam._validation import (
     column_names,
 )
 from overparam.estimators import (
+    Family,
     ModelPath,
     adversarial_family,
     cross_validate_paths,
@@ -22,16 +23,25 @@ from overparam.estimators import (
     path_risks,
     radius_grid,
     ridge_family,
+    tuning_folds,
 )
 from overparam.frontier._best import best_frontier, exact_risks, has_best_frontier
 from overparam.frontier._result import Frontier, join, tabulate
 from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.sources import GaussianModel
-from overparam.splits import check_test_set, purge, split
+from overparam.splits import check_test_set, label_groups, purge
 from overparam.threat import Threat, check_threat
 
-_FAMILIES = {"adversarial": adversarial_family, "ridge": ridge_family, "lasso": lasso_family}
+_FAMILIES: dict[str, Family] = {
+    "adversarial": adversarial_family,
+    "ridge": ridge_family,
+    "lasso": lasso_family,
+}
 METHODS = tuple(_FAMILIES)
+_RIDGE_ABOVE, _RIDGE_BELOW = 1e3, 1e-2
+"""Beyond these multiples of the largest and least squared singular value, ridge hardly changes."""
+_LASSO_DEPTH = 0.1
+"""The lasso's penalty is about a radius times the residuals, so it has further to fall."""
 
 
 def trace_frontier(
@@ -40,10 +50,11 @@ def trace_frontier(
     threat: Threat,
     cv: Any = 5,
     *,
-    test: tuple[MatrixLike, MatrixLike] | GaussianModel | None = None,
+    test: tuple[MatrixLike, ...] | GaussianModel | None = None,
     methods: Sequence[str] = METHODS,
     n_points: int = 40,
     groups: MatrixLike | None = None,
+    times: MatrixLike | None = None,
     sample_weight: MatrixLike | None = None,
     fit_intercept: bool = True,
     seed: Seed = 0,
@@ -62,14 +73,15 @@ def trace_frontier(
     cv : int, "loo", "time", splitter or iterable of splits, default=5
         A number gives folds shuffled by ``seed``, or in time order if the rows depend on their
         neighbours. No test row has a twin, or a member of its group, among the training rows.
-    test : (X_test, y_test) or GaussianModel, optional
-        Score on these rows instead, and train without their twins. Given the model that made the
-        data, risks are exact and `best_frontier` joins the table, unless the threat limits
-        ``max_features``.
+    test : (X_test, y_test), (X_test, y_test, groups_test) or GaussianModel, optional
+        Score on these rows instead, and train without their twins and group mates. Given the model
+        that made the data, risks are exact and `best_frontier` joins the table, unless the threat
+        limits ``max_features``.
     methods : sequence of "adversarial", "ridge" and "lasso"
     n_points : int, default=40
         The number of strengths on each path.
-    groups, sample_weight : array of shape (n_samples,), optional
+    groups, times, sample_weight : array of shape (n_samples,), optional
+        ``times`` orders rows that are not in time order.
     fit_intercept : bool, default=True
     seed : int or Generator, default=0
     n_jobs : int, optional
@@ -83,6 +95,7 @@ def trace_frontier(
     if isinstance(test, GaussianModel):
         names = _check_model(test, X, names)
     elif test is not None:
+        test, groups = _with_test_groups(test, groups, X)
         X_test, y_test = check_test_set(test, X, y)
     X, y = as_regression_data(X, y)
     if y.size > len(y):
@@ -94,9 +107,9 @@ def trace_frontier(
     n_points = check_count(n_points, "n_points", low=2)
 
     if test is None:
-        folds = split(cv, X, y, groups, seed=seed, weights=weights)
+        folds = tuning_folds(cv, X, y, groups, times, weights, seed)
     elif not isinstance(test, GaussianModel):
-        rows = purge(np.vstack([X, X_test]), len(X_test))
+        rows = purge(np.vstack([X, X_test]), len(X_test), groups)
         X, y = X[rows], y[rows]
         weights = None if weights is None else as_sample_weight(weights[rows], len(rows))
     data = TrainingSet(X, y, weights, Settings(threat.p, threat.scale, fit_intercept))
@@ -127,9 +140,24 @@ def _strengths(method: str, data: TrainingSet, threat: Threat, count: int) -> Ar
         return radius_grid(data, threat, count)
     if method == "ridge":
         spectrum = data.spectrum
-        relative = np.geomspace(1e3, spectrum.values.min() ** 2 / 100, count)
+        relative = np.geomspace(_RIDGE_ABOVE, _RIDGE_BELOW * spectrum.values.min() ** 2, count)
         return relative * spectrum.unit**2 * data.ridge_unit
-    return data.zero_penalty * np.geomspace(1, least_share(data, threat) / 10, count)
+    return data.zero_penalty * np.geomspace(1, least_share(data, threat) * _LASSO_DEPTH, count)
+
+
+def _with_test_groups(test: Any, groups: MatrixLike | None, X: MatrixLike) -> tuple[Any, Any]:
+    """Return the test pair, and any groups of the training rows followed by those of its rows."""
+    has_labels = isinstance(test, tuple | list) and len(test) == 3
+    if has_labels != (groups is not None):
+        raise ValueError(
+            "With a test set, both sides need groups or neither; use groups= together with "
+            "test=(X_test, y_test, groups_test)."
+        )
+    if not has_labels:
+        return test, None
+    label_groups(groups, np.shape(X)[0])
+    label_groups(test[2], np.shape(test[0])[0])
+    return test[:2], np.concatenate([np.asarray(side, dtype=object) for side in (groups, test[2])])
 
 
 def _check_model(

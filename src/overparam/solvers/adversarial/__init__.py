@@ -1,6 +1,6 @@
 """Adversarial training of linear models, certified by the duality gap."""
 
-from overparam.solvers.adversarial._path import adversarial_path
+from overparam.solvers.adversarial._small_radii import PATH_DEPTH
 from overparam.solvers.adversarial._training import (
     AdversarialFit,
     Interpolator,
@@ -18,11 +18,11 @@ from overparam.solvers.adversarial._training import (
 from overparam.solvers.adversarial._training_set import Settings, TrainingSet, check_inputs
 
 __all__ = [
+    "PATH_DEPTH",
     "AdversarialFit",
     "Interpolator",
     "Settings",
     "TrainingSet",
-    "adversarial_path",
     "auto_radius",
     "check_inputs",
     "check_radii",

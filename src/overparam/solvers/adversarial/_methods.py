@@ -244,9 +244,8 @@ def _exchange(state: InteriorPoint, columns: Indices, may_remove: bool) -> Indic
     inside = scores[columns]
     top = min(float(inside.max()), state.lam)
     scores[columns] = 0.0
-    entering = (scores > top * (1 - min(_ENTRY_MARGIN, math.sqrt(state.estimated_gap)))).nonzero()[
-        0
-    ]
+    margin = min(_ENTRY_MARGIN, math.sqrt(state.estimated_gap))
+    entering = (scores > top * (1 - margin)).nonzero()[0]
     if not entering.size:
         return columns
     limit = len(columns) // 2 + 10

@@ -50,6 +50,11 @@ class TrainingProblem:
     def q(self) -> float:
         return dual_exponent(self.p)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are enough columns to fit every row."""
+        return bool(self.X.shape[1] + self.free.shape[1] >= len(self.X))
+
     @cached_property
     def kernel(self) -> Array:
         """``X @ X.T``, raised along the free columns, where it is singular and duals are zero."""
@@ -91,7 +96,8 @@ class TrainingProblem:
         objective = float(worst @ worst)
         dual = self.project(dual)
         correlation = dual @ self.X
-        bound = self.lower_bound(dual, float(lp_norm(correlation, self.p)) / radius, dual @ self.y)
+        budget = float(lp_norm(correlation, self.p)) / radius
+        bound = self.lower_bound(dual, budget, float(dual @ self.y))
         gap = self.relative_gap(objective, bound)
         return Candidate(
             radius, coef, free_coef, dual, residual, correlation, objective, bound, gap
@@ -101,6 +107,10 @@ class TrainingProblem:
         """Return the share of an objective that a bound leaves unproven."""
         gap = (objective - bound) / max(objective, self.gap_floor)
         return max(gap, 0.0) if math.isfinite(gap) else math.inf
+
+    def with_bound(self, candidate: Candidate, bound: float) -> Candidate:
+        """Return the candidate with a bound that was proven by other means."""
+        return replace(candidate, bound=bound, gap=self.relative_gap(candidate.objective, bound))
 
     def combine(self, first: Candidate | None, second: Candidate) -> Candidate:
         """Return the better primal point with the better dual point.
@@ -115,9 +125,8 @@ class TrainingProblem:
         dual = second if second.bound >= first.bound else first
         if primal is dual:
             return primal
-        gap = self.relative_gap(primal.objective, dual.bound)
-        return replace(
-            primal, dual=dual.dual, correlation=dual.correlation, bound=dual.bound, gap=gap
+        return self.with_bound(
+            replace(primal, dual=dual.dual, correlation=dual.correlation), dual.bound
         )
 
     def carry_dual(self, start: Candidate, radius: float) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -12,11 +12,22 @@ from sklearn.exceptions import ConvergenceWarning
 from overparam._typing import Array, MatrixLike
 from overparam._validation import as_finite_array, as_non_negative, check_count, check_number
 from overparam.solvers._min_norm import solve_min_norm
-from overparam.solvers.adversarial._methods import minimise, next_start
-from overparam.solvers.adversarial._problem import Candidate, TrainingProblem
+from overparam.solvers.adversarial._methods import next_start
+from overparam.solvers.adversarial._problem import Candidate
 from overparam.solvers.adversarial._signs import Homotopy, homotopy_for
-from overparam.solvers.adversarial._training_set import TrainingSet, check_inputs, sorted_row_labels
+from overparam.solvers.adversarial._small_radii import PATH_DEPTH, SMALL_RADIUS, Trainer
+from overparam.solvers.adversarial._training_set import TrainingSet, check_inputs
+from overparam.splits import label_duplicates
 from overparam.threat import lp_norm
+
+_GRID_TOLERANCE = 1e-6
+"""The gap for a fit that only places the end of a grid."""
+
+_NOISE_PERCENTILE = 95
+_DRAWS, _CHEAP_DRAWS, _CHEAP_ENTRIES = 512, 2048, 10_000
+"""More draws sharpen the percentile, and are taken on small tables, where they cost little."""
+_DRAWS_AT_ONCE = 64
+_MEAN_ABSOLUTE_NOISE = math.sqrt(2 / math.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +97,7 @@ def fit_radii(
     state = None if start is None else start._state
     is_usable = state is not None and (len(state.dual), len(state.coef)) == problem.X.shape
     earlier, fits = [state] if state is not None and is_usable else [], []
+    trainer = Trainer(data, tol, max_iter)
     with data.blas_threads():
         if homotopy is None and not earlier:
             least = min(filter(None, radii), default=math.inf) / data.radius_unit
@@ -96,7 +108,7 @@ def fit_radii(
                 continue
             scaled = radius / data.radius_unit
             guess = next_start(problem, earlier, scaled)
-            state, solver, steps = minimise(problem, scaled, tol, max_iter, guess, homotopy)
+            state, solver, steps = trainer.minimise(scaled, guess, homotopy)
             earlier.append(state)
             risk, gap = data.worst_case_risk(state), state.gap
             coef, intercept = data.restore(state.coef, state.free_coef)
@@ -106,11 +118,11 @@ def fit_radii(
     worst = max(fits, key=lambda fit: fit.duality_gap)
     if not worst.converged:
         where = f"at radius {worst.radius:.3g}"
-        warn_uncertified(worst.duality_gap, tol, worst.n_iter >= max_iter, where)
+        _warn_uncertified(worst.duality_gap, tol, worst.n_iter >= max_iter, where)
     return fits
 
 
-def warn_uncertified(gap: float, tol: float, out_of_steps: bool, where: str) -> None:
+def _warn_uncertified(gap: float, tol: float, out_of_steps: bool, where: str) -> None:
     """Say that a fit missed its tolerance, and what to change."""
     remedy = (
         "raise max_iter or tol"
@@ -163,10 +175,12 @@ def fit_path(
 def _whole_range(data: TrainingSet, count: int, homotopy: Homotopy | None) -> Array:
     # If the zero radius is 0, every radius gives the same fit.
     top = data.zero_radius or 1.0
-    end = top / 1000
-    if homotopy is not None and (radius := homotopy.interpolation_radius()):
+    end = top * PATH_DEPTH
+    radius = homotopy.interpolation_radius() if homotopy else None
+    # At a small radius, the homotopy may have interpolated by using rounding errors.
+    if radius and radius >= SMALL_RADIUS * data.problem.zero_radius:
         end = radius * data.radius_unit
-    elif data.zero_radius and (interpolator := interpolate(data, tol=1e-6)):
+    elif data.zero_radius and (interpolator := interpolate(data, tol=_GRID_TOLERANCE)):
         end = interpolator.radius
     return np.geomspace(top, min(end, top / 2), count)
 
@@ -240,48 +254,21 @@ def interpolation_radius(
 
 
 def interpolate(data: TrainingSet, tol: float = 1e-8, max_iter: int = 300) -> Interpolator | None:
-    """Train at falling radii until the dual shows that every residual is zero."""
+    """Return `min_norm_interpolator` for validated data, or None if there is none."""
     tol, max_iter = check_number(tol, "tol"), check_count(max_iter, "max_iter")
     if not data.problem.y.any():
         zero = data.problem.zero_fit
         return Interpolator(*data.restore(zero.coef, zero.free_coef), 0.0, 0.0, math.inf)
-    problem = data.problem
-    n, m = problem.X.shape
-    radius, gain = (
-        problem.zero_radius / 300,
-        float(lp_norm(problem.zero_fit.correlation, problem.p)),
-    )
     with data.blas_threads():
-        is_wide = m + problem.free.shape[1] >= n
-        if not gain or not (is_wide or _fits_exactly(problem)):
+        if (found := Trainer(data, tol, max_iter).exact_fit) is None:
             return None
-        for attempt in range(8):
-            # The objective is at least this floor, so the gap is relative to the objective itself.
-            problem = replace(problem, gap_floor=(radius / gain) ** 2)
-            fit, _, steps = minimise(problem, radius, tol, max_iter)
-            threshold = float(
-                lp_norm(fit.correlation, problem.p) / np.abs(fit.dual / problem.exposure).max()
-            )
-            if threshold > 1.2 * radius:
-                break
-            if attempt == 0 and is_wide and not _fits_exactly(problem):
-                return None
-            radius /= 30
+    fit, threshold, steps = found
     if fit.gap > tol:
-        warn_uncertified(fit.gap, tol, steps >= max_iter, "short of the interpolator")
+        _warn_uncertified(fit.gap, tol, steps >= max_iter, "short of the interpolator")
     coef, intercept = data.restore(fit.coef, fit.free_coef)
     scale = 1.0 if data.settings.scale is None else data.settings.scale
-    norm = float(lp_norm(scale * coef, problem.q))
+    norm = float(lp_norm(scale * coef, data.problem.q))
     return Interpolator(coef, intercept, norm, fit.gap, threshold * data.radius_unit)
-
-
-def _fits_exactly(problem: TrainingProblem) -> bool:
-    coef = solve_min_norm(problem.X, problem.y, fit_intercept=False).coef
-    return bool(np.linalg.norm(problem.X @ coef - problem.y) <= 1e-8)
-
-
-_DRAWS_AT_ONCE = 64
-_MEAN_ABSOLUTE_NOISE = math.sqrt(2 / math.pi)
 
 
 def zero_radius(
@@ -324,30 +311,31 @@ def noise_radius(data: TrainingSet) -> float:
     weights = np.ones(len(data.y)) if data.weights is None else data.weights
     are_counts = np.array_equal(weights, np.round(weights)) and weights.max() < 2**53
     weights = weights if are_counts else weights / weights.max()
-    # Noise goes to the distinct rows in sorted order, so the rows' order does not matter.
-    labels = sorted_row_labels(data.X)
+    labels = label_duplicates(data.X)
     total = np.bincount(labels, weights).astype(float)
     variance = np.bincount(labels, weights if are_counts else weights**2)
     rows = np.unique(labels, return_index=True)[1][total > 0]
     total, variance = total[total > 0], variance[total > 0]
     if len(rows) < len(labels):
         data = TrainingSet(data.X[rows], np.zeros(len(rows)), total, data.settings)
-        rows = np.arange(len(rows))
     problem = data.problem
-    exposure, spread = problem.exposure, np.empty(len(rows))
     # The deviation of the mean noise over each row's observations.
-    spread[rows] = np.sqrt(variance) / total
+    exposure, spread = problem.exposure, np.sqrt(variance) / total
     # The absolute noise of repeated observations does not average out as their mean does.
     excess = _MEAN_ABSOLUTE_NOISE * float(exposure**2 @ (1 - spread))
 
-    # More draws sharpen the percentile, and are taken where they cost little.
-    draws = 2048 if problem.X.size <= 10_000 else 512
+    # Noise goes to the rows by their length, which no order of rows or columns changes. Lengths
+    # are rounded, so that equal ones are told apart by a random projection.
     rng, radii = np.random.default_rng(0), []
+    lengths = lp_norm(problem.X, 2) if problem.X.size else exposure
+    probe = problem.X @ np.random.default_rng(0).random(problem.X.shape[1])
+    order = np.lexsort((probe, (lengths / (lengths.max() or 1.0)).astype(np.float32)))
+    draws = _CHEAP_DRAWS if problem.X.size <= _CHEAP_ENTRIES else _DRAWS
     noise = np.empty((_DRAWS_AT_ONCE, len(rows)))
     with data.blas_threads():
         for _ in range(draws // _DRAWS_AT_ONCE):
-            noise[:, rows] = rng.standard_normal(noise.shape)
+            noise[:, order] = rng.standard_normal(noise.shape)
             residual = problem.project(noise * (exposure * spread))
             mass = np.abs(residual) @ exposure + max(excess, 1e-300)
             radii.append(lp_norm(residual @ problem.X, problem.p) / mass)
-    return float(np.percentile(radii, 95)) * data.radius_unit
+    return float(np.percentile(radii, _NOISE_PERCENTILE)) * data.radius_unit

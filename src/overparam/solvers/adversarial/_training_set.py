@@ -2,20 +2,29 @@
 
 import math
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
-from overparam._arrays import EPS
+from overparam._arrays import project_off
 from overparam._memory import require_memory
+from overparam._rounding import Rounding, centred, noise_gain
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Indices, MatrixLike
 from overparam._validation import as_regression_data, as_sample_weight, check_flag, column_names
 from overparam.solvers._spectrum import Spectrum, decompose
 from overparam.solvers.adversarial._problem import Candidate, TrainingProblem
+from overparam.splits import label_duplicates
 from overparam.threat import Threat, lp_norm
+
+_THREADED_SIZE = 2000
+"""On a shorter side, a step is too brief to gain from BLAS threads."""
+_SAFE_SIZE = 1e20
+"""Within this factor of 1, no power of a column that a method takes overflows or vanishes."""
+_SAFE_SQUARES = 1e200
+"""Within this factor of 1, a sum of squares has lost nothing to overflow or underflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +58,8 @@ class TrainingSet:
     """Validated data with one target, and the `problem` that they pose.
 
     Equal rows are merged, rows are multiplied by the roots of their weights and columns are
-    divided by their scales. The intercept and the frozen columns are projected out.
+    divided by their scales. The intercept and the frozen columns are projected out, and a column
+    of which that leaves only rounding becomes zero.
     """
 
     def __init__(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> None:
@@ -60,10 +70,12 @@ class TrainingSet:
         )
         check_flag(settings.fit_intercept, "fit_intercept")
         self.X, self.y, self.weights, self.settings = X, y, weights, settings
-        X, y, share = _distinct_rows(X, y, weights)
-        exposure = np.sqrt(share)
-        X, self._x_mean = _centre(X, share, settings.fit_intercept)
-        y, self._y_mean = _centre(y, share, settings.fit_intercept)
+        self._rows, share = _distinct_rows(X, y, weights)
+        X, y, exposure = X[self._rows], y[self._rows], np.sqrt(share)
+        if settings.fit_intercept:
+            (X, self._x_mean), (y, self._y_mean) = centred(X, share), centred(y, share)
+        else:
+            X, y = X.copy(order="K"), y.copy()
         # Equal weights only change the unit of the rows, which saves a pass over X.
         self._x_unit = self._y_unit = float(exposure[0])
         if share.min() < share.max():
@@ -75,23 +87,53 @@ class TrainingSet:
         scale = settings.scale
         self._frozen = np.zeros(X.shape[1], dtype=bool) if scale is None else scale == 0
         if self._frozen.any():
-            basis, self._to_frozen = _orthonormal_basis(X[:, self._frozen], free)
-            X = X[:, ~self._frozen]
-            free, first = np.hstack([free, basis]), free.shape[1]
-            self._x_explained = _remove(free, X)[first:]
-            self._y_explained = _remove(free, y)[first:]
+            X, y, free = self._without_frozen(X, y, free)
+        elif scale is not None and not settings.fit_intercept:
+            X[:, self._rounding_of(self.X).signal == 0] = 0
         self._column_unit: Array | float = 1.0
         if scale is not None:
             self._column_unit = scale[~self._frozen]
             X /= self._column_unit
-        # Squares of the entries must neither overflow nor vanish.
         self._x_size = _norm(X) or 1.0
-        if 1e-20 < self._x_size < 1e20:
+        if 1 / _SAFE_SIZE < self._x_size < _SAFE_SIZE:
             self._x_size = 1.0
         else:
             X /= self._x_size
         self._y_size = _norm(y) or 1.0
         self.problem = TrainingProblem(X, y / self._y_size, free, exposure, settings.p)
+
+    def _without_frozen(self, X: Array, y: Array, free: Array) -> tuple[Array, Array, Array]:
+        """Add the frozen columns' span to ``free``, and remove it from the others and ``y``."""
+        frozen, first = self._frozen, free.shape[1]
+        rounding = self._rounding_of(self.X)
+        own = rounding.select(frozen)
+        units = np.where(own.signal > 0, own.signal, 1.0)
+        span = decompose(X[:, frozen] / units, self.settings.fit_intercept, own.divided(units))
+        self._to_frozen = (span.coef(np.diag(span.gains(0.0))) / units).T
+        free = np.hstack([free, project_off(span.left.T, free.T).T])
+
+        def remove(values: Array, errors: Array) -> Array:
+            explained = _remove(free, values)[first:]
+            noise = np.hypot(errors, lp_norm((self._to_frozen @ explained).T * own.errors, 2))
+            values *= (errors > 0) & (lp_norm(values.T, 2) > noise * noise_gain((len(y), 1), 0))
+            return explained
+
+        X = X[:, ~frozen]
+        self._x_explained = remove(X, rounding.errors[~frozen])
+        self._y_explained = remove(y, self._rounding_of(self.y[:, None]).errors[0])
+        return X, y, free
+
+    def _rounding_of(self, values: Array) -> Rounding:
+        """Return the rounding of the user's columns, once their rows are weighted."""
+        values = values[self._rows]
+        rounding = Rounding.of(values, self.settings.fit_intercept)
+        return rounding.divided(self._x_unit * math.sqrt(len(values)))
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        """The rounding of the problem's columns."""
+        units = np.where(self.problem.X.any(axis=0), self._column_unit * self._x_size, 0.0)
+        return self._rounding_of(self.X).select(~self._frozen).divided(units)
 
     @property
     def radius_unit(self) -> float:
@@ -133,11 +175,24 @@ class TrainingSet:
     @cached_property
     def spectrum(self) -> Spectrum:
         """The singular values and vectors of the problem's columns."""
-        return decompose(self.problem.X, is_centred=self.settings.fit_intercept)
+        return decompose(self.problem.X, self.settings.fit_intercept, self.rounding)
+
+    @cached_property
+    def signal_problem(self) -> TrainingProblem:
+        """The problem without the directions of its columns that are only rounding."""
+        problem, left = self.problem, self.spectrum.left
+        if left.shape[1] >= min(problem.X.shape[1], len(left) - problem.free.shape[1]):
+            return problem
+        return replace(problem, X=left @ (left.T @ problem.X))
+
+    @cached_property
+    def unexplained(self) -> Array:
+        """The problem's least-squares residuals."""
+        return project_off(self.problem.y, self.spectrum.left.T)
 
     def blas_threads(self) -> AbstractContextManager[None]:
         """Keep BLAS on one thread unless the matrices are large enough to gain from more."""
-        return single_threaded_blas(when=min(self.X.shape) < 2000)
+        return single_threaded_blas(when=min(self.X.shape) < _THREADED_SIZE)
 
     def worst_case_risk(self, candidate: Candidate) -> float:
         """Return the candidate's objective in the user's units."""
@@ -167,40 +222,16 @@ class TrainingSet:
         return coefs, self._y_mean + free_coefs[:, 0] * self._y_unit - coefs @ self._x_mean
 
 
-def _distinct_rows(X: Array, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+def _distinct_rows(X: Array, y: Array, weights: Array | None) -> tuple[Indices | slice, Array]:
     """Return one copy of each row that has weight, and its share of the total."""
-    labels = sorted_row_labels(X, y)
+    labels = label_duplicates(X)
+    if labels.max() + 1 < len(y):
+        labels = label_duplicates(np.column_stack([labels, y]))
     share = np.ones(len(y)) if weights is None else weights / weights.max()
-    if labels.max() + 1 < len(y) or not share.all():
-        share, rows = np.bincount(labels, share), np.unique(labels, return_index=True)[1]
-        rows, share = rows[share > 0], share[share > 0]
-        X, y = X[rows], y[rows]
-    return X, y, share / share.sum()
-
-
-def _centre(values: Array, share: Array, fit_intercept: bool) -> tuple[Array, Array]:
-    """Return a centred copy, and the mean."""
-    if not fit_intercept:
-        return values.copy(order="K"), np.zeros(values.shape[1:])
-    # Moving one row to the origin first keeps large means from swamping the spread.
-    origin = values[share.argmax()]
-    centred = values - origin
-    mean = share @ centred
-    centred -= mean
-    return centred, origin + mean
-
-
-def _orthonormal_basis(columns: Array, free: Array) -> tuple[Array, Array]:
-    """Return a basis of the columns' span, and the coefficients that make each of its vectors."""
-    sizes = np.abs(columns).max(axis=0)
-    sizes[sizes == 0] = 1.0
-    columns = columns / sizes
-    _remove(free, columns)
-    left, values, right = linalg.svd(columns, full_matrices=False, lapack_driver="gesvd")
-    kept = values > 8 * max(*columns.shape, 16) * EPS * values[0]
-    basis = left[:, kept]
-    _remove(free, basis)
-    return basis, right[kept].T / values[kept] / sizes[:, None]
+    if labels.max() + 1 == len(y) and share.all():
+        return slice(None), share / share.sum()
+    share, rows = np.bincount(labels, share), np.unique(labels, return_index=True)[1]
+    return rows[share > 0], share[share > 0] / share.sum()
 
 
 def _remove(basis: Array, values: Array) -> Array:
@@ -210,8 +241,6 @@ def _remove(basis: Array, values: Array) -> Array:
     rest = basis.T @ values
     values -= basis @ rest
     taken += rest
-    # What the basis explains up to rounding must not look like a small signal.
-    values *= lp_norm(values.T, 2) > 8 * max(len(values), 16) * EPS * lp_norm(taken.T, 2)
     return taken
 
 
@@ -219,27 +248,6 @@ def _norm(values: Array) -> float:
     flat = values.ravel(order="K")
     with np.errstate(over="ignore", under="ignore"):
         squares = float(flat @ flat)
-    if 1e-200 < squares < 1e200 or not flat.size:
+    if 1 / _SAFE_SQUARES < squares < _SAFE_SQUARES or not flat.size:
         return math.sqrt(squares)
     return float(linalg.blas.dnrm2(flat))
-
-
-_LEADING_COLUMNS = 4
-
-
-def sorted_row_labels(X: Array, y: Array | None = None) -> Indices:
-    """Label the rows 0, 1, ... in lexicographic order; equal rows, with equal ``y``, share one."""
-    order = np.argsort(X[:, 0])
-    ranked = X[order, 0]
-    is_new = ranked[1:] != ranked[:-1]
-    # A few columns tell most rows apart, and sorting on all of a wide table is slow.
-    for columns in (X[:, :_LEADING_COLUMNS], X):
-        if is_new.all():
-            break
-        keys = columns.T if y is None else np.vstack([columns.T, y])
-        order = np.lexsort(keys[::-1])
-        ranked = keys[:, order]
-        is_new = (ranked[:, 1:] != ranked[:, :-1]).any(axis=0)
-    labels = np.zeros(len(X), dtype=np.intp)
-    labels[order[1:]] = np.cumsum(is_new)
-    return labels
