@@ -5,19 +5,23 @@ from pathlib import Path
 import numpy as np
 
 import overparam as op
-from overparam.plots import plain_log_ticks
-from overparam.plots._style import (
+from overparam.plots import (
     BLACK,
     BLUE,
     GREY,
     MARKERS,
     PALETTE,
     VERMILION,
+    figure_files,
     new_axes,
-    save_figure,
+    plain_log_ticks,
 )
 
 HERE = Path(__file__).parent
+
+
+def save_png(ax, stem):
+    (HERE / f"{stem}.png").write_bytes(figure_files(ax, stem)[f"{stem}.png"])
 
 
 def draw_tightness():
@@ -43,7 +47,7 @@ def draw_tightness():
     axes[0].set_ylabel("Mean squared error")
     entries = axes[0].get_legend_handles_labels()
     axes[0].figure.legend(*entries, frameon=False, loc="outside lower center", ncols=4)
-    save_figure(axes[0], HERE / "tightness", ["png"])
+    save_png(axes[0], "tightness")
 
 
 def draw_accuracy():
@@ -67,7 +71,7 @@ def draw_accuracy():
     ax.set(xscale="log", xlabel="Features / samples", ylabel="Forecast against simulated mean (%)")
     plain_log_ticks(ax)
     ax.legend(frameon=False)
-    save_figure(ax, HERE / "theory-accuracy", ["png"])
+    save_png(ax, "theory-accuracy")
 
 
 if __name__ == "__main__":

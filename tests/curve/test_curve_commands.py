@@ -9,7 +9,6 @@ import pytest
 
 import overparam as op
 from overparam.cli._curves import parse_sizes
-from overparam.cli._folder import results_folder
 from overparam.cli._run_options import RunOptions
 from overparam.solvers import Size
 from overparam.sweeps import repeat_seed
@@ -123,7 +122,6 @@ def test_the_users_files_are_refused_before_any_work(cli, data, tmp_path, name):
 
 
 def test_a_folder_takes_more_repeats_but_no_other_run(cli, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("overparam.plots._style.save_figure", lambda _, stem: [stem])
     assert cli(*SWEEP, "--out", "run").status == 0
     assert cli(*SWEEP, "--out", "run", "--repeats", 4).status == 0
     assert "seed was 0" in cli(*SWEEP, "--out", "run", "--seed", 1).err
@@ -238,13 +236,12 @@ def test_help_loads_no_heavy_library():
 
 def test_commands_that_start_together_get_a_folder_each(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with results_folder(RunOptions(), "sweep") as one, results_folder(RunOptions(), "sweep") as two:
+    with RunOptions().folder("sweep") as one, RunOptions().folder("sweep") as two:
         (two / "result").touch()
     assert (one.exists(), two.exists()) == (False, True)
 
 
-def test_predictions_at_other_sizes_are_another_curve(cli, monkeypatch):
-    monkeypatch.setattr("overparam.plots._style.save_figure", lambda _, stem: [stem])
+def test_predictions_at_other_sizes_are_another_curve(cli):
     command = ["simulate", "isotropic", "--theory-only", "--out", "run", "--sizes"]
     assert cli(*command, "10,20").status == 0
     assert "another curve" in cli(*command, "10,30").err

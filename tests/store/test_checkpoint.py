@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from overparam.store import Checkpoint, describe_change
+from overparam.store import Checkpoint
+from overparam.store._checkpoint import describe_change
 
 SETTINGS = {"seed": 0, "source": {"kind": "columns", "digest": "abc"}, "sizes": [(10, 2), (10, 4)]}
 json_values = st.recursive(

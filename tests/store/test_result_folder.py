@@ -1,5 +1,6 @@
 """The one rule about overwriting, and tables that come back exactly."""
 
+import csv
 import json
 import os
 from pathlib import Path
@@ -41,6 +42,17 @@ def test_any_text_and_number_comes_back_exactly(tmp_path_factory, name, rows):
     folder.save({"settings": {}}, {"curve.csv": table})
     pd.testing.assert_frame_equal(folder.read()[1]["curve.csv"], table, check_exact=True)
     folder.save({"settings": {}}, {"curve.csv": table})
+
+
+def test_written_text_is_no_formula_and_numbers_keep_their_digits(tmp_path):
+    names = ["=1+1", "@x", " +a", "-2.5", "ℓ∞", "a\r=b"]
+    table = pd.DataFrame({"-name": names, "value": -1 / 3})
+    ResultFolder(tmp_path, CURVE).save({"settings": {}}, {"curve.csv": table})
+    with (tmp_path / "curve.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'-name", "value"]
+    assert [row[0] for row in rows] == ["'=1+1", "'@x", "' +a", "-2.5", "ℓ∞", "a\r=b"]
+    assert {float(row[1]) for row in rows} == {-1 / 3}
 
 
 def test_more_repeats_replace_tables_and_attachments(saved, tmp_path):

@@ -1,4 +1,3 @@
-import csv
 import json
 import pickle
 from pathlib import Path
@@ -15,7 +14,6 @@ from scipy.io import savemat
 from overparam import read_table
 from overparam.cli._threat_options import ThreatOptions
 from overparam.splits import label_duplicates
-from overparam.store import write_csv
 
 DATA = """id,site,a,b,spare,y
 s1,north,1,10,,0.5
@@ -132,16 +130,6 @@ def test_labels_are_the_connected_sets_of_equal_rows_and_groups(X, data):
         linked |= groups[:, None] == groups
     labels = label_duplicates(np.asfortranarray(X), groups)
     assert_array_equal(labels[:, None] == labels, np.linalg.matrix_power(linked, len(X)))
-
-
-def test_written_text_is_no_formula_and_numbers_keep_their_digits():
-    names = ["=1+1", "@x", " +a", "-2.5", "ℓ∞", "a\r=b"]
-    write_csv(pd.DataFrame({"-name": names, "value": -1 / 3}), "out.csv")
-    with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
-        header, *rows = csv.reader(file)
-    assert header == ["'-name", "value"]
-    assert [row[0] for row in rows] == ["'=1+1", "'@x", "' +a", "-2.5", "ℓ∞", "a\r=b"]
-    assert {float(row[1]) for row in rows} == {-1 / 3}
 
 
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from overparam.cli._console import note, progress_bar, say, say_json, say_table
-from overparam.cli._folder import results_folder, resumable
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import TableOptions
 from overparam.cli._threat_options import ThreatOptions
@@ -98,7 +97,7 @@ def audit(
     """Compare linear models on clean and worst-case error, and recommend one."""
     from overparam.report import Finding, claim_folder, write_report
 
-    with results_folder(run, "audit") as folder, resumable(folder):
+    with run.folder("audit") as folder:
         assessment = options.assessment(data, run.seed, folder)
         table, findings = assessment.table, []
         threats = threat.for_table(table)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from overparam.cli._console import note, progress_bar, say, say_json
-from overparam.cli._folder import resumable
 from overparam.cli._run_options import RunOptions
 
 if TYPE_CHECKING:
@@ -197,11 +196,10 @@ def check_folder(folder: Path | None, *, resumable: bool) -> None:
 def run_sweep(
     source: "Source", run: RunOptions, checkpoint: Path | None, **arguments: Any
 ) -> "Curve":
-    """Sweep with a progress bar, and say how to resume if that is cut short."""
+    """Sweep with a progress bar."""
     from overparam.sweeps import sweep
 
     with (
-        resumable(checkpoint),
         _each_warning_once(),
         run.cluster(),
         progress_bar("Sweeping") as progress,

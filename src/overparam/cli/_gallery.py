@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from overparam.cli._console import note, progress_bar, say, say_json
-from overparam.cli._folder import results_folder
 from overparam.cli._run_options import RunOptions
 from overparam.gallery import RECIPES
 
@@ -47,7 +46,7 @@ def gallery(
 
     settings = _settings(names or list(RECIPES), full, run.seed, drives)
     results = {}
-    with results_folder(run, "gallery") as folder:
+    with run.folder("gallery") as folder:
         # Every recipe's files are checked before any work is done.
         pending = [n for n in settings if not folder or missing_files(folder, n, settings[n])]
         for name in settings:

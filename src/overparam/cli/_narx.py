@@ -11,7 +11,6 @@ from typer import Option
 from overparam._text import format_number
 from overparam.cli._console import note, progress_bar, say, say_json
 from overparam.cli._curves import parse_sizes, threat_name
-from overparam.cli._folder import results_folder, resumable
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import Records, SignalOptions
 from overparam.cli._threat_options import ThreatOptions
@@ -219,7 +218,7 @@ def narx(
     from overparam.plots import figure_names
     from overparam.store import NARX_CURVE, ResultFolder
 
-    with results_folder(run, "narx") as folder:
+    with run.folder("narx") as folder:
         if folder is not None:
             files = [*TABLES, *figure_names(_CURVE, _SIMULATION)]
             ResultFolder(folder, NARX_CURVE).check(
@@ -230,7 +229,7 @@ def narx(
         split = split_records(records.u, records.y, **rows)
         threats = disturbance.threats(split)
         arguments: dict[str, Any] = rows | options.arguments() | {"threats": [*threats.values()]}
-        with resumable(folder), run.cluster(), progress_bar("Sweeping") as progress:
+        with run.cluster(), progress_bar("Sweeping") as progress:
             arguments |= {"seed": run.seed, "n_jobs": run.jobs, "progress": progress}
             curve = narx_sweep(records.u, records.y, checkpoint=folder, **arguments)
         threshold = curve.settings["threshold"]

@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from overparam._options import option
+from overparam.cli._console import note
 
 _PANEL = "Run and output"
 
@@ -41,15 +44,31 @@ class RunOptions:
         if self.jobs == 0:
             raise ValueError("--jobs 0 runs nothing; use 1 or more, or -1 for every core.")
 
-    def folder(self, command: str) -> Path | None:
-        """Return ``--out``, else an unused folder name; None for a bare ``--json``."""
-        if self.out is not None or self.json:
-            return self.out
-        folder, number = Path(f"overparam-{command}"), 1
-        while folder.exists():
-            number += 1
-            folder = Path(f"overparam-{command}-{number}")
-        return folder
+    @contextmanager
+    def folder(self, command: str) -> Iterator[Path | None]:
+        """Yield ``--out``, else a new folder, or None for a bare ``--json``.
+
+        If the work inside the block is cut short, say how to resume it.
+        """
+        from overparam.store import Checkpoint, expanded
+
+        if self.out is not None:
+            folder = expanded(self.out)  # A shell leaves the tilde of --out=~/run alone.
+        elif self.json:
+            yield None
+            return
+        else:
+            folder = _new_folder(f"overparam-{command}")
+        try:
+            yield folder
+        except (KeyboardInterrupt, OSError, MemoryError):
+            if Checkpoint.exists(folder):
+                note(f"Stopped. To resume, repeat the command with {option('out', folder)}")
+            raise
+        finally:
+            if self.out is None:
+                with suppress(OSError):  # Only an empty folder is removed.
+                    folder.rmdir()
 
     @contextmanager
     def cluster(self) -> Iterator[None]:
@@ -66,3 +85,21 @@ class RunOptions:
                 yield
         finally:
             logging.disable(logging.NOTSET)
+
+
+def _new_folder(stem: str) -> Path:
+    """Create ``stem``, or ``stem-2`` and so on, so that no command beside this one takes it."""
+    folder, number = Path(stem), 1
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            number += 1
+            folder = Path(f"{stem}-{number}")
+        except OSError as error:
+            raise ValueError(
+                f"Cannot make a folder for the results here ({error.strerror}); "
+                "name one that you can write to with --out."
+            ) from None
+        else:
+            return folder

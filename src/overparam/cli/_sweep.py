@@ -22,7 +22,6 @@ from overparam.cli._curves import (
     threat_name,
     write_files,
 )
-from overparam.cli._folder import results_folder
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import TableOptions
 from overparam.cli._threat_options import Radius, ThreatOptions
@@ -118,7 +117,7 @@ def sweep(
     run: RunOptions,
 ) -> None:
     """Draw a table's error and worst-case error as the model grows past an exact fit."""
-    with results_folder(run, "sweep") as folder:
+    with run.folder("sweep") as folder:
         check_folder(folder, resumable=True)
         table = data.load()
         test, threats = data.load_test(table), threat.for_table(table)
@@ -290,7 +289,7 @@ def simulate(
     """Draw the error and worst-case error of a Gaussian model, simulated and predicted."""
     from overparam.sweeps import make_grid, predicted_curve
 
-    with results_folder(run, "simulate") as folder:
+    with run.folder("simulate") as folder:
         check_folder(folder, resumable=not theory_only)
         asked = ThreatOptions(norm, radius or ["0.01"], max_features=max_features)
         source = gaussian.source()
@@ -338,7 +337,7 @@ def demo(run: RunOptions) -> None:
         ),
     }
     results = {}
-    with results_folder(run, "demo") as folder:
+    with run.folder("demo") as folder:
         for name in examples:
             check_folder(folder and folder / name, resumable=False)
         for name, (title, target, asked, arguments) in examples.items():

@@ -64,9 +64,8 @@ class GalleryResult:
             missing_files(folder, self.recipe, settings)
         record = {"settings": {"recipe": self.recipe, **settings}, "caption": self.caption}
         path = store.save(record, {f"{self.recipe}.csv": self.table}, overwrite=overwrite)
-        for name in figures if overwrite else ():
-            (path / name).unlink(missing_ok=True)
-        store.attach({name: data for name, data in figures.items() if not (path / name).exists()})
+        wanted = [name for name in figures if overwrite or not (path / name).exists()]
+        store.attach({name: figures[name] for name in wanted}, overwrite=overwrite)
         return path
 
 

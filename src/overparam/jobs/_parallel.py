@@ -35,7 +35,6 @@ def run_pieces(
     checkpoint: Checkpoint | None = None,
     key: Callable[[Piece], str] = str,
     keep: Callable[[Result], bool] = lambda _: True,
-    finished: Callable[[Piece, Result], None] | None = None,
 ) -> list[Result]:
     """Return ``work(shared, piece)`` for each piece, in order.
 
@@ -77,8 +76,6 @@ def run_pieces(
             results[missing[position]] = result
             if checkpoint and keep(result):
                 checkpoint.put(key(todo[position]), result)
-            if finished:
-                finished(todo[position], result)
             if progress:
                 progress(done, len(pieces))
     return results

@@ -1,5 +1,3 @@
-from ._audit import curve_styles as curve_styles
-from ._audit import frame_height as frame_height
 from ._audit import plot_comparison as plot_comparison
 from ._audit import plot_drivers as plot_drivers
 from ._audit import plot_intervals as plot_intervals
@@ -12,14 +10,14 @@ from ._frontier import plot_coefficient_path as plot_coefficient_path
 from ._frontier import plot_frontier as plot_frontier
 from ._spectrum import plot_spectrum as plot_spectrum
 from ._style import BLACK as BLACK
-from ._style import FIGURE_FORMATS as FIGURE_FORMATS
+from ._style import BLUE as BLUE
 from ._style import GREY as GREY
 from ._style import MARKERS as MARKERS
 from ._style import PALETTE as PALETTE
+from ._style import VERMILION as VERMILION
 from ._style import figure_files as figure_files
 from ._style import figure_names as figure_names
 from ._style import figure_of as figure_of
 from ._style import literal as literal
 from ._style import new_axes as new_axes
 from ._style import plain_log_ticks as plain_log_ticks
-from ._style import save_figure as save_figure

@@ -1,6 +1,5 @@
 """Figures of audited models: one in detail, or several side by side."""
 
-from collections.abc import Iterator
 from itertools import cycle
 from typing import TYPE_CHECKING
 
@@ -121,7 +120,9 @@ def plot_radius_curves(
 ) -> "Axes":
     """Draw each model's worst case against the radius, with a mark at ``radius``."""
     ax = ax or new_axes()[0]
-    for name, line, colour, marker, dashes in curve_styles(curve):
+    styles = zip(cycle(PALETTE), cycle(MARKERS), cycle(_DASHES))
+    lines = curve.groupby("model", sort=False)
+    for (name, line), (colour, marker, dashes) in zip(lines, styles, strict=False):
         radii, risks = line.sort_values("radius")[["radius", "adversarial_risk"]].to_numpy().T
         marked = np.flatnonzero(np.isclose(radii, radius, atol=0)).tolist()
         ax.plot(
@@ -135,22 +136,9 @@ def plot_radius_curves(
         )
     baseline = float(loss.reported(baseline_risk))
     ax.axhline(baseline, color=GREY, linestyle=":", label=loss.baseline_label)
-    top = frame_height(curve, baseline_risk, loss)
-    ax.set(xlabel="Radius", ylabel=f"Worst-case {loss.label}", ylim=(0, top))
+    errors = loss.reported(curve["adversarial_risk"].to_numpy())
+    least = errors.min() if len(errors) else 0.0
+    top = min(errors.max(initial=baseline), _VIEW_OVER_BASELINE * max(baseline, least))
+    ax.set(xlabel="Radius", ylabel=f"Worst-case {loss.label}", ylim=(0, 1.06 * top or 1.0))
     ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
     return ax
-
-
-def curve_styles(curve: DataFrame) -> Iterator[tuple[str, DataFrame, str, str, str]]:
-    """Yield each model's name and rows, with its colour, marker and dashes."""
-    styles = zip(cycle(PALETTE), cycle(MARKERS), cycle(_DASHES))
-    for (name, line), style in zip(curve.groupby("model", sort=False), styles, strict=False):
-        yield name, line, *style
-
-
-def frame_height(curve: DataFrame, baseline_risk: float, loss: Loss = SQUARED_ERROR) -> float:
-    """Return the largest error to show."""
-    errors = loss.reported(curve["adversarial_risk"].to_numpy())
-    baseline, least = float(loss.reported(baseline_risk)), errors.min() if len(errors) else 0.0
-    shown = min(errors.max(initial=baseline), _VIEW_OVER_BASELINE * max(baseline, least))
-    return 1.06 * float(shown) or 1.0

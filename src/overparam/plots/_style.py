@@ -2,9 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,7 +14,7 @@ BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, BLACK, GREY = "#E69F00", "#56B4E9", "#000000", "#6E6E6E"
 PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-FIGURE_FORMATS = ("png", "svg", "pdf")
+_FORMATS = ("png", "svg", "pdf")
 LONGEST_NAME = 32
 """A longer name of a feature would leave no room for the plot beside it."""
 
@@ -79,7 +77,7 @@ def figure_of(ax: "Axes") -> "Figure":
 
 def figure_names(*stems: str) -> list[str]:
     """Return the names that `figure_files` gives to figures."""
-    return [f"{stem}.{suffix}" for stem in stems for suffix in FIGURE_FORMATS]
+    return [f"{stem}.{suffix}" for stem in stems for suffix in _FORMATS]
 
 
 def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
@@ -91,7 +89,7 @@ def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
         _add_fallback_fonts(figure)
         # Journals reject the Type 3 fonts that PDF files get by default.
         with pyplot.rc_context({"pdf.fonttype": 42}):
-            for suffix in FIGURE_FORMATS:
+            for suffix in _FORMATS:
                 figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=200)
                 files[f"{stem}.{suffix}"] = buffer.getvalue()
                 # Solving the layout is half the cost of drawing, and once is enough.
@@ -121,21 +119,3 @@ def _add_fallback_fonts(figure: "Figure") -> None:
                     if (rest := undrawn(chars, font.fname)) != chars:
                         text.set_fontfamily([*text.get_fontfamily(), font.name])
                         chars = rest
-
-
-def save_figure(ax: "Axes", stem: Path, formats: Sequence[str] = FIGURE_FORMATS) -> list[Path]:
-    """Write the figure that holds ``ax`` as ``stem.png`` and so on, and close it."""
-    from matplotlib import pyplot
-
-    figure = figure_of(ax)
-    paths = [stem.with_name(f"{stem.name}.{suffix}") for suffix in formats]
-    try:
-        # Journals reject the Type 3 fonts that PDF files get by default.
-        with pyplot.rc_context({"pdf.fonttype": 42}):
-            for path in paths:
-                figure.savefig(path, dpi=200)
-                # Solving the layout is half the cost of drawing, and once is enough.
-                figure.set_layout_engine("none")
-    finally:
-        pyplot.close(figure)
-    return paths

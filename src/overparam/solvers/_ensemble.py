@@ -1,7 +1,6 @@
 """The mean of ridge fits on subsets of the columns."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeAlias
 
@@ -11,7 +10,7 @@ from scipy.linalg import lapack
 
 from overparam._arrays import EPS
 from overparam._memory import require_memory
-from overparam._threads import blas_threads, single_threaded_blas
+from overparam._threads import blas_threads, map_on_threads, single_threaded_blas
 from overparam._typing import Array, Indices
 from overparam.solvers._factors import reciprocal_condition, solve_with_factor
 from overparam.solvers._intercept import reflected
@@ -50,9 +49,9 @@ def solve_subset_ensemble(
         # The threads that BLAS may use do more good on whole members, unless those are huge.
         order = min(len(X), subsets.shape[1])
         workers = blas_threads() if _THREADED_ORDER <= order < _HUGE_ORDER else 1
-        with single_threaded_blas(when=order < _HUGE_ORDER), ThreadPoolExecutor(workers) as pool:
+        with single_threaded_blas(when=order < _HUGE_ORDER):
             solve = _member_solver(X, targets, subsets, alpha, fit_intercept)
-            members = (pool.map if workers > 1 else map)(solve, range(len(subsets)))
+            members = map_on_threads(solve, range(len(subsets)), workers)
             for subset, member in zip(subsets, members, strict=True):
                 total[subset] += member
     coef = total.T / len(subsets)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,12 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _SIGNED_NUMBER = re.compile(r"[+-]\d*\.?\d+([eE][+-]?\d+)?")
 
 
-def write_csv(frame: pd.DataFrame, path: str | PathLike[str]) -> None:
-    """Write ``frame`` as CSV, without its index and with every digit of its numbers.
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """Return ``frame`` as CSV, without its index and with every digit of its numbers.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe. Text outside ASCII
     brings a byte-order mark, without which Excel garbles it.
     """
-    Path(path).write_bytes(csv_bytes(frame))
-
-
-def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """Return what `write_csv` writes."""
     safe = frame.rename(columns=_escaped)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
@@ -41,13 +35,11 @@ def layout_of(frame: pd.DataFrame) -> dict[str, Any]:
 
 
 def read_csv(path: Path, layout: dict[str, Any] | None) -> pd.DataFrame:
-    """Return a table that `write_csv` wrote. Without its layout, the types are inferred."""
+    """Return a table that `csv_bytes` made. Without its layout, the types are inferred."""
     try:
         if layout is None:
-            table = pd.read_csv(
-                path, float_precision="round_trip", keep_default_na=False, na_values=[""]
-            )
-            return table.rename(columns=_unescaped).map(_unescaped)
+            inferred = pd.read_csv(path, keep_default_na=False, na_values=[""])
+            layout = layout_of(inferred.rename(columns=_unescaped))
         converters = {_escaped(name): _converter(kind) for name, kind in layout["columns"].items()}
         table = pd.read_csv(path, usecols=list(converters), converters=converters, na_filter=False)
         if len(table) != layout["rows"]:

@@ -165,17 +165,18 @@ class ResultFolder:
         self._write(header | record | header | {"tables": layouts, "files": files}, contents)
         return self.path
 
-    def attach(self, files: Mapping[str, str | bytes]) -> list[Path]:
+    def attach(self, files: Mapping[str, str | bytes], *, overwrite: bool = False) -> list[Path]:
         """Add figures or pages to the saved result, and return their paths.
 
-        One that the user has edited since it was attached is kept, with a warning.
+        Without ``overwrite``, one that has been edited since is kept, with a warning.
         """
         if (stored := self.record()) is None:
             raise ValueError(f"{self.path} holds no saved {self.kind.noun}; save it first.")
-        self._check_names(stored, files)
+        if not overwrite:
+            self._check_names(stored, files)
         contents = {}
         for name, data in files.items():
-            if self._is_edited(name, stored["files"].get(name, [])):
+            if not overwrite and self._is_edited(name, stored["files"].get(name, [])):
                 message = f"{self.path / name} has been edited, and is kept; delete it to renew it."
                 warnings.warn(message, stacklevel=2)
             else:
