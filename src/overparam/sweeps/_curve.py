@@ -209,7 +209,7 @@ class Curve:
 
     @property
     def _overlap(self) -> float:
-        """How much the repeats' data have in common, for `beats_baseline`."""
+        """How much the repeats' data have in common, for the test against the baseline."""
         if "source" not in self.settings:
             return math.inf
         match self.settings["source"]:

@@ -16,8 +16,11 @@ _NEGLIGIBLE_RISK = 1e-12
 """Risks below this share of the largest are rounding, as in a noiseless problem."""
 _SAME_RISK = 1e-6
 """Risks that differ by less than this share are equal but for rounding."""
-_FALSE_CLAIMS = 0.05
-"""The most often that any size may be said to beat the baseline when none does."""
+_LEVEL = 0.025
+"""Of each test against the baseline. The size that is tested is the best of many, and with this
+level at most 5% of simulated sweeps of pure noise are still said to beat the mean."""
+_LEAST_GAIN = 0.02
+"""A risk that is lower than the baseline's by less than this share is no better in practice."""
 _SINGULAR = {"features": "feature", "training samples": "training sample", "leaves": "leaf"}
 
 
@@ -64,6 +67,8 @@ class Findings:
     """Whether a size clearly beats the baseline; None if the curve does not hold that."""
     baseline_risk: float | None
     """The median risk of the best constant prediction, where it was measured."""
+    least_risk: float
+    """The least median risk of the sizes that compete."""
     is_min_norm: bool
     loss: Loss = field(repr=False)
 
@@ -80,14 +85,16 @@ class Findings:
 
     def _on_best_size(self) -> str:
         if self.best is None:
-            return f"No size clearly beats {self._baseline()}, so none is best."
+            least = f"The least {self.loss.label} of any size is {self._shown(self.least_risk)}."
+            return f"No size clearly beats {self._baseline()}, so none is best. {least}"
         words = f"Best on clean inputs: {self._point(self.best)}"
         if self.largest.size == self.best.size:
             words += ", the largest size tried."
         else:
             words += f". The largest size tried: {self._point(self.largest)}."
         if self.baseline_risk is not None:
-            words += f" That of {self.loss.baseline_label} is {self._shown(self.baseline_risk)}."
+            baseline = self.loss.baseline_label.capitalize()
+            words += f" {baseline} gives {self._shown(self.baseline_risk)}."
         return words
 
     def _on_samples(self) -> list[str]:
@@ -112,12 +119,13 @@ class Findings:
             worst = f"between {worst} and {self._shown(best.adversarial_risk_upper)}"
         elif not best.exact:
             worst = f"at least {worst}"
-        found = f"{self._size(best.size)} (worst-case {self.loss.label} {worst})"
+        worst = f"worst-case {self.loss.label} {worst}"
         # No attack moves a constant prediction.
         is_useless = self.baseline_risk is not None and best.adversarial_risk >= self.baseline_risk
         if self.axis == "n_samples":
             verdict = f", no better than {self.loss.baseline_label}" if is_useless else ""
-            return f"With {best.description}: {found}{verdict}."
+            return f"With {best.description}: {worst}{verdict}."
+        found = f"{self._size(best.size)} ({worst})"
         words = f"Best with {best.description}: {found}."
         if is_useless:
             words = (
@@ -159,7 +167,7 @@ def find_landmarks(
 ) -> Findings:
     """Read the findings off a row per threat and size, and a row per fit.
 
-    ``overlap`` is as in `beats_baseline`.
+    ``overlap`` is as in `_beats_baseline`.
     """
     fitted = medians[medians["risk"].notna()].set_index(axis).sort_index(kind="stable")
     if fitted.empty:
@@ -176,12 +184,10 @@ def find_landmarks(
     baseline_risk = is_better = None
     if "baseline_risk" in fits:
         baseline_risk = float(clean["baseline_risk"][lowest])
-        measured = fits[fits[axis].isin(choices) & fits["risk"].notna()].groupby(axis)
-        columns = ["risk", "baseline_risk", "baseline_dof"]
-        is_better = float(risk[lowest]) < baseline_risk and any(
-            beats_baseline(*rows[columns].to_numpy().T, n_sizes=len(choices), overlap=overlap)
-            for _, rows in measured
-        )
+        rows = fits[(fits[axis] == lowest) & fits["risk"].notna()]
+        measured = rows[["risk", "baseline_risk", "baseline_dof"]].to_numpy().T
+        is_lower = float(risk[lowest]) < (1 - _LEAST_GAIN) * baseline_risk
+        is_better = is_lower and _beats_baseline(*measured, overlap=overlap)
 
     attacks = []
     for threat, description in () if is_better is False else descriptions.items():
@@ -211,6 +217,7 @@ def find_landmarks(
         tuple(attacks),
         is_better,
         baseline_risk,
+        float(risk[lowest]),
         is_min_norm,
         loss,
     )
@@ -245,22 +252,17 @@ def degrees_of_freedom(losses: Array, bundles: Indices | None, *, in_time: bool)
     return max(float(dof), 1.0)
 
 
-def beats_baseline(
-    risk: Array, baseline: Array, dof: Array, *, n_sizes: int, overlap: float
-) -> bool:
+def _beats_baseline(risk: Array, baseline: Array, dof: Array, *, overlap: float) -> bool:
     """Return whether the fits of one size clearly beat the constant prediction.
 
     Either of two tests suffices. Large gains fall below all that the baseline's risk could be by
-    chance on such test rows, and small ones show in a paired t test over the repeats. Both tests
-    and all sizes share one allowance for false claims, by Bonferroni's inequality.
+    chance on such test rows, and small ones show in a paired t test over the repeats.
 
     Parameters
     ----------
     risk, baseline, dof : ndarray of shape (n_repeats,)
         Both risks on the same test rows, and the baseline's `degrees_of_freedom`, which are
         infinite if the risks are exact.
-    n_sizes : int
-        The number of sizes that compete.
     overlap : float
         How much the repeats share, as in Nadeau and Bengio (2003): 0 for fresh data, test rows
         over training rows for random splits of one table, and infinity for fixed test rows.
@@ -270,13 +272,10 @@ def beats_baseline(
     if not (np.all(baseline > 0) and np.isfinite(risk).all()):
         return False
     logs = np.log(np.maximum(risk / baseline, _NEGLIGIBLE_RISK))
-    level, mean = _FALSE_CLAIMS / 2 / n_sizes, float(logs.mean())
-    if mean > -_SAME_RISK:
-        return False
-    share = 1 / len(logs) + overlap
+    mean, share = float(logs.mean()), 1 / len(logs) + overlap
     pooled = float(np.median(dof)) / min(share, 1.0)
-    if math.isinf(pooled) or math.exp(mean) < chdtri(pooled, 1 - level) / pooled:
+    if math.isinf(pooled) or math.exp(mean) < chdtri(pooled, 1 - _LEVEL) / pooled:
         return True
     if len(logs) == 1 or math.isinf(overlap):
         return False
-    return bool(mean < stdtrit(len(logs) - 1, level) * math.sqrt(share * logs.var(ddof=1)))
+    return bool(mean < stdtrit(len(logs) - 1, _LEVEL) * math.sqrt(share * logs.var(ddof=1)))
