@@ -190,6 +190,8 @@ def _as_begun(
     source = shuffled.source(scaled(table), test and scaled(test), standardize=False)
     if source.describe() != described:
         return None
+    if standardize or table.X_raw is not table.X:
+        note(f"{folder} keeps its settings: imputation and scaling use all of the table's rows.")
     return source, [_as_stored(*pair, divisors) for pair in zip(threats, stored, strict=True)]
 
 

@@ -16,8 +16,8 @@ from ._source import Sampled as Sampled
 from ._source import Source as Source
 from ._source import leading_threat as leading_threat
 from ._tables import Columns as Columns
+from ._tables import ColumnsDraw as ColumnsDraw
 from ._tables import FeaturesDraw as FeaturesDraw
-from ._tables import InputsDraw as InputsDraw
 from ._tables import RandomFeatures as RandomFeatures
 from ._tables import TableDraw as TableDraw
 from ._tables import TableSource as TableSource

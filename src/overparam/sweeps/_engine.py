@@ -81,6 +81,10 @@ class Experiment(ABC):
         """Return a piece's name in a checkpoint. It must change when its figures do."""
         return str(piece.repeat)
 
+    def is_outdated(self, store: Checkpoint, pieces: Sequence[Piece]) -> bool:
+        """Return whether an earlier release stored figures that `measure` no longer gives."""
+        return False
+
     def completed(self, piece: Piece, rows: list[list[Row]]) -> list[list[Row]]:
         """Return a piece with any columns that it lacks because an earlier release stored it."""
         return rows
@@ -109,6 +113,8 @@ class Experiment(ABC):
         self.check_memory(repeats)
         parts = self.parts
         pieces = [Piece(repeat, part, parts) for repeat in range(repeats) for part in range(parts)]
+        store = None if checkpoint is None else Checkpoint(checkpoint, settings)
+        suffix = "-revised" if store and self.is_outdated(store, pieces) else ""
         results = run_pieces(
             type(self).measure,
             self,
@@ -117,8 +123,8 @@ class Experiment(ABC):
             prefer=self.prefer,
             progress=progress,
             piece_bytes=0.0 if on_cluster() else self.piece_bytes(),
-            checkpoint=None if checkpoint is None else Checkpoint(checkpoint, settings),
-            key=self.key,
+            checkpoint=store,
+            key=lambda piece: self.key(piece) + suffix,
         )
         threats = self.threat_columns()
         rows = [

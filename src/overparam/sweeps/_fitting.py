@@ -64,16 +64,20 @@ class Method(NamedTuple):
             method = {"method": "refit", **describe_estimator(clone(self.estimator)), "alpha": None}
         return method | {"fit_intercept": self.fit_intercept}
 
+    def unfitted(self, seed: np.random.SeedSequence) -> Estimator:
+        """Return an estimator that makes the fit of one size in the repeat of ``seed``."""
+        from overparam.estimators import MinNormRegressor, seeded_clone
+
+        if self.estimator is None:
+            return MinNormRegressor(self.alpha, self.fit_intercept)
+        return seeded_clone(self.estimator, int(seed.generate_state(1)[0]))
+
     def fits(
         self, draw: Draw, sizes: Sequence[Size], seed: np.random.SeedSequence, loss: Loss
     ) -> Iterator[Fit]:
         """Yield the fit at each size. The one pass takes all of the draw's sizes."""
         if self.estimator is not None:
-            from overparam.estimators import seeded_clone
-
-            state = int(seed.generate_state(1)[0])
-            for size in sizes:
-                yield refit(seeded_clone(self.estimator, state), draw, size, loss)
+            yield from (refit(self.unfitted(seed), draw, size, loss) for size in sizes)
             return
         done = 0
         try:

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from overparam._digest import fingerprint
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Estimator, MatrixLike
-from overparam._validation import check_count
+from overparam._validation import check_count, column_names
 from overparam.estimators import RandomFeaturesRegressor
 from overparam.solvers import Size
-from overparam.sources import FeaturesDraw, InputsDraw, RandomFeatures
+from overparam.sources import ColumnsDraw, FeaturesDraw, TableSource
 from overparam.sweeps._curve import Curve
 from overparam.sweeps._engine import repeat_seed
-from overparam.sweeps._fitting import Failure, Method, ModelFamily, Refitted
+from overparam.sweeps._fitting import Failure, Fit, Method, ModelFamily, Refitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Rebuilt:
 
 def rebuild(
     curve: Curve,
-    source: RandomFeatures | ModelFamily,
+    source: TableSource,
     n_features: int | None = None,
     *,
     repeat: int = 0,
@@ -50,7 +51,7 @@ def rebuild(
     ----------
     curve : Curve
         From `sweep` or `load`.
-    source : RandomFeatures or Forests
+    source : Columns, RandomFeatures or Forests
         The source that was swept, or one made from the same data and settings.
     n_features, n_samples : int, optional
         The size. Whichever the sweep held fixed may be left out.
@@ -61,39 +62,46 @@ def rebuild(
     Returns
     -------
     Rebuilt
-        Its ``model`` is a fitted `RandomFeaturesRegressor` or ``RandomForestRegressor``; for an
-        estimator that is not proven linear, a pipeline of the features and that estimator.
-        If the source standardizes, a scaler comes first.
+        Its ``model`` takes all the table's columns. It is a fitted `RandomFeaturesRegressor` or
+        ``RandomForestRegressor``, or a pipeline where columns are chosen or standardized first.
     """
-    if not isinstance(source, RandomFeatures | ModelFamily) or source.uses_sample:
-        raise ValueError("Only models of a RandomFeatures or Forests table can be rebuilt.")
+    if not isinstance(source, TableSource) or source.uses_sample:
+        raise ValueError("Only models of Columns, RandomFeatures or Forests can be rebuilt.")
     if source.describe() != curve.settings["source"]:
         raise ValueError("The curve is from other data or settings; give the source it swept.")
     size = Size(_count(curve, "n_samples", n_samples), _count(curve, "n_features", n_features))
-    if size.n_samples > source.sample_limit:
-        raise ValueError(f"n_samples={n_samples} is too many; use at most {source.sample_limit}.")
+    for name, count, limit in zip(
+        Size._fields, size, (source.sample_limit, source.feature_limit), strict=True
+    ):
+        if count > (limit or count):
+            raise ValueError(f"{name}={count} is too many; use at most {limit}.")
     seed = repeat_seed(curve.settings["seed"], check_count(repeat, "repeat", low=0))
     draw = source.draw([size], seed)
-    assert isinstance(draw, InputsDraw)
-    (X, y), X_test, y_test = draw.training_inputs(size), draw.X_test, draw.targets(size)[1]
-    if draw.divisors is not None:
-        X, X_test = X * draw.divisors, X_test * draw.divisors
+    filled, divisors = source.preprocessed(source.X, draw.train)
+    filled = filled if divisors is None else filled * divisors
+    X, X_test = (filled[rows] for rows in (draw.training_rows(size), draw.test))
+    y, y_test = (source.y[rows] for rows in (draw.training_rows(size), draw.test))
     if source.names is not None:
         X, X_test = (pd.DataFrame(part, columns=source.names) for part in (X, X_test))
     if y.shape[1] == 1:
         y, y_test = y[:, 0], y_test[:, 0]
     if isinstance(source, ModelFamily):
-        model = source.estimator(size, draw.model_seed).fit(X, y)
-        return Rebuilt(model, X, y, X_test, y_test)
-    assert isinstance(draw, FeaturesDraw)
-    model = _on_features(curve, draw, seed, estimator)
-    if draw.divisors is not None:
-        scaler = StandardScaler(with_mean=False).fit(X)
-        scaler.scale_ = draw.divisors
-        model = make_pipeline(scaler, model)
-    elif source.names is not None and isinstance(model, RandomFeaturesRegressor):
-        model.feature_names_in_ = np.array(source.names, dtype=object)
-    return Rebuilt(model, X, y, X_test, y_test)
+        return Rebuilt(source.estimator(size, draw.model_seed).fit(X, y), X, y, X_test, y_test)
+
+    method, steps = _method(curve, estimator), []
+    if divisors is not None:
+        steps.append(StandardScaler(with_mean=False).fit(X))
+        steps[0].scale_ = divisors
+    given = steps[0].transform(X) if steps else X
+    with single_threaded_blas():
+        if isinstance(draw, ColumnsDraw):
+            steps.append(make_column_transformer(("passthrough", draw.columns)).fit(given))
+            steps.append(method.unfitted(seed).fit(steps[-1].transform(given), y))
+        else:
+            assert isinstance(draw, FeaturesDraw)
+            (fit,) = method.fits(draw, draw.sizes, seed, curve.loss)
+            steps += _on_features(draw, method, fit, column_names(given))
+    return Rebuilt(make_pipeline(*steps) if len(steps) > 1 else steps[0], X, y, X_test, y_test)
 
 
 def _count(curve: Curve, name: str, given: int | None) -> int:
@@ -102,27 +110,32 @@ def _count(curve: Curve, name: str, given: int | None) -> int:
     return check_count(curve.table[name].iloc[0] if given is None else given, name)
 
 
-def _on_features(
-    curve: Curve, draw: FeaturesDraw, seed: np.random.SeedSequence, estimator: Estimator | None
-) -> Estimator:
-    settings, source, (size,) = curve.settings, draw.source, draw.sizes
-    model = RandomFeaturesRegressor(
-        source.kind, size.n_features, gamma=source.gamma, random_state=draw.model_seed
-    )
+def _method(curve: Curve, estimator: Estimator | None) -> Method:
+    settings = curve.settings
     if settings["method"] == "one-pass":
-        method = Method(None, settings["alpha"], settings["fit_intercept"])
-        model.set_params(alpha=method.alpha, fit_intercept=method.fit_intercept)
-    elif estimator is None or fingerprint(clone(estimator)) != settings["estimator_digest"]:
+        return Method(None, settings["alpha"], settings["fit_intercept"])
+    if estimator is None or fingerprint(clone(estimator)) != settings["estimator_digest"]:
         raise ValueError(f"The sweep fitted {settings['estimator']}; give that as estimator.")
-    else:
-        method = Method(estimator, 0.0, settings["fit_intercept"])
-        model.set_params(estimator=clone(estimator))
-    with single_threaded_blas():
-        (fit,) = method.fits(draw, draw.sizes, seed, curve.loss)
+    return Method(estimator, 0.0, settings["fit_intercept"])
+
+
+def _on_features(
+    draw: FeaturesDraw, method: Method, fit: Fit, names: tuple[str, ...] | None
+) -> list[Estimator]:
+    """Return the fitted steps from the inputs of the features to the prediction."""
     if isinstance(fit, Failure):
         raise ValueError(f"The estimator fails at this size; choose another. {fit.reason}")
-    features = draw.features(size.n_features)
+    source, features = draw.source, draw.features(draw.sizes[0].n_features)
     if isinstance(fit, Refitted):
-        return make_pipeline(FunctionTransformer(features.transform, validate=True), fit.estimator)
+        return [FunctionTransformer(features.transform, validate=True), fit.estimator]
+    model = RandomFeaturesRegressor(
+        source.kind, features.n_features, gamma=source.gamma, random_state=draw.model_seed
+    )
+    if method.estimator is None:
+        model.set_params(alpha=method.alpha, fit_intercept=method.fit_intercept)
+    else:
+        model.set_params(estimator=clone(method.estimator))
     model._keep(features, fit, single=len(fit.coef) == 1)
-    return model
+    if names is not None:
+        model.feature_names_in_ = np.array(names, dtype=object)
+    return [model]

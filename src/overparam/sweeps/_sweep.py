@@ -17,6 +17,7 @@ from overparam.jobs import Progress
 from overparam.losses import SQUARED_ERROR, Loss
 from overparam.solvers import path_memory
 from overparam.sources import Draw, GaussianSource, Sampled, Source
+from overparam.store import Checkpoint
 from overparam.sweeps._curve import Curve
 from overparam.sweeps._engine import Experiment, Piece, Row, make_grid, repeat_seed
 from overparam.sweeps._fitting import Method, ModelFamily, choose_method
@@ -27,7 +28,7 @@ from overparam.threat import Threat
 _REFIT_PARTS = 4
 """Refitting is slow, so a repeat is cut up for the sake of parallel work and checkpoints."""
 _SAME_RISK = 1e-6
-"""Two repeats whose risks agree to this share differ only by rounding."""
+"""Risks that agree to this share differ only by rounding."""
 
 
 def sweep(
@@ -183,8 +184,16 @@ class SourceExperiment(Experiment):
             fits = self.method.fits(draw, sizes, seed, self.loss)
         return self._scorer(draw).rows(sizes, fits)
 
+    def is_outdated(self, store: Checkpoint, pieces: Sequence[Piece]) -> bool:
+        # Release 0.1 took probes for proofs, and rounding for signal. Where either acted shows
+        # only in the figures, so its first repeat is measured again and stands for the rest.
+        stored = ((piece, store.get(self.key(piece))) for piece in pieces)
+        old = [(piece, rows) for piece, rows in stored if rows and not _has_baseline(rows)]
+        with single_threaded_blas():
+            return not all(_agree(rows, self.measure(piece)) for piece, rows in old[: self.parts])
+
     def completed(self, piece: Piece, rows: list[list[Row]]) -> list[list[Row]]:
-        if "baseline_risk" in rows[0][0]:
+        if _has_baseline(rows):
             return rows
         # The baseline needs the draw, but none of the fits.
         scorer = self._scorer(self.source.draw(self.sizes, repeat_seed(self.seed, piece.repeat)))
@@ -192,9 +201,7 @@ class SourceExperiment(Experiment):
         return [[row | new for row in old] for old, new in zip(rows, baselines, strict=True)]
 
     def key(self, piece: Piece) -> str:
-        # Refits that release 0.1 stored may rest on a probe, so they go by another name.
-        suffix = "" if self.method.estimator is None else "-refit"
-        return f"{piece.repeat}-{piece.part}-of-{piece.parts}{suffix}"
+        return f"{piece.repeat}-{piece.part}-of-{piece.parts}"
 
     @property
     def parts(self) -> int:
@@ -251,6 +258,17 @@ class SourceExperiment(Experiment):
 
     def _scorer(self, draw: Draw) -> Scorer:
         return Scorer(draw, self.prepared, self.loss, self.method)
+
+
+def _has_baseline(rows: list[list[Row]]) -> bool:
+    """Return whether a piece is from a release after 0.1."""
+    return "baseline_risk" in rows[0][0]
+
+
+def _agree(*pieces: list[list[Row]]) -> bool:
+    names = "risk", "adversarial_risk", "adversarial_risk_upper"
+    old, new = ([row[name] for rows in p for row in rows for name in names] for p in pieces)
+    return bool(np.allclose(old, new, rtol=_SAME_RISK, atol=0, equal_nan=True))
 
 
 def _checked_source(source: Any, test_covariance: Any) -> Source:
