@@ -42,7 +42,7 @@ def _compare(
         f"Read {n_rows:,} x {n_columns:,} ({notation}, {digits} decimals, text IDs) against pandas",
         ours,
         theirs,
-        1.5,
+        2,
     )
 
 

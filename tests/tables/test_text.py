@@ -260,6 +260,62 @@ def test_a_failed_first_sample_is_not_taken_for_units(row, save):
         read_table(save(text().replace("\n", f"\n{row}\n", 1)), "y")
 
 
+ROWS = np.random.default_rng(0).random((9, 5)).round(2)
+
+
+@pytest.mark.parametrize("names", [None, list("abcde")])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "<LOD,<LOD,<LOD,0.3,1.2",
+        "ND,BDL,<0.01,trace,n.a.",
+        "low,high,mid,0.3,0.2",
+        "pending,pending,pending,pending,pending",
+        "None,None,None,None,None",
+        "failed,,,,",
+    ],
+)
+def test_a_first_row_with_words_is_reported_like_any_other(row, names, save):
+    header = "a,b,c,d,e\n" if names else ""
+    path = save(f"{header}{row}\n{text(names=None, values=ROWS)}")
+    place = "row 2, column 'a'" if names else "row 1, column '1'"
+    with pytest.raises(ValueError, match=f"{place} has '{row.split(',')[0]}'"):
+        read_table(path, "last")
+    table = read_table(path, "last", missing="drop")
+    assert_array_equal(table.y, ROWS[:, -1])
+    assert "Dropped 1 row" in str(table)
+
+
+@pytest.mark.parametrize("cells", ["lost,,,,", "the,vial,was,too,small", ",,,,"])
+def test_a_first_row_labelled_like_the_others_is_data(cells, save):
+    rows = [cells, *text(names=None, values=ROWS).split()]
+    with pytest.raises(ValueError, match="row 1, column '2' has"):
+        read_table(save("".join(f"s{n},{row}\n" for n, row in enumerate(rows))), "last")
+
+
+@pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", ",")])
+def test_every_digit_counts(separator, decimal, save):
+    cells = ["0.000000000012345678", "0.1234567890123456789", "123456789.123456789", "4.9e-324"]
+    rows = "".join(
+        f"{cell.replace('.', decimal)}{separator}{n % 2}\n" for n, cell in enumerate(cells)
+    )
+    table = read_table(save(f"y{separator}x\n{rows}"), "y")
+    assert table.y.tolist() == list(map(float, cells))
+
+
+@pytest.mark.parametrize("start", [10**18, 10**19, 10**24])
+def test_long_identifiers_stay_apart(start, save):
+    features = save("id,x\n" + "".join(f"{start + n},{n / 4}\n" for n in (3, 1, 2, 7)))
+    targets = save("id,y\n" + "".join(f"{start + n},{n}.5\n" for n in (7, 2, 3, 1)), "y.csv")
+    assert read_table(features, "y", target_file=targets).y.tolist() == [3.5, 1.5, 2.5, 7.5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late(encoding, save):
+    path = save(("x,y,site\n" + "1.5,2,Oslo\n" * 5000 + "2.5,3,Malmö\n").encode(encoding))
+    assert read_table(path, "y", one_hot="site").feature_names[1] == "site=Malmö"
+
+
 def test_a_column_mostly_below_the_detection_limit_is_still_numeric(save):
     rows = [f"{row},{row / 7 if row % 3 == 0 else '<LOD'},{row % 4}\n" for row in range(12)]
     with pytest.raises(ValueError, match="row 3, column 'lead' has '<LOD'"):

@@ -32,7 +32,7 @@ Texts = NDArray[np.object_]
 UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|Row\.names")
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _UNTIDY = (" \0", "\0 ", "  ", ".0", ",0")
-_LARGEST_EXACT_INTEGER = 2**53  # longer identifiers round to the same float
+LARGEST_EXACT_INTEGER = 2**53  # longer identifiers round to the same float
 _SHORTEST_AXIS = 8  # fewer numbers are too often in order by chance
 
 
@@ -327,13 +327,17 @@ def as_cells(table: Any) -> Cells:
     require_table(*frame.shape)
     kinds = np.array([dtype.kind for dtype in frame.dtypes])
     if "c" in kinds:
-        raise ValueError("It holds complex numbers; save real and imaginary parts as columns.")
+        column = int(np.argmax(kinds == "c"))
+        name = frame.columns[column] if isinstance(table, pd.DataFrame) else column + 1
+        raise ValueError(
+            f"Column {str(name)!r} holds complex numbers; save its real and imaginary parts as two."
+        )
     numeric = np.isin(kinds, list("fiu"))
     texts = {}
     # R marks a missing number with a NaN that signals when it is converted.
     with np.errstate(invalid="ignore", over="ignore"):
         if numeric.all():
-            values = frame.to_numpy(dtype=np.float64, na_value=np.nan)
+            values = frame.to_numpy(dtype=np.float64, copy=True, na_value=np.nan)
         else:
             values = np.empty(frame.shape)
             values[:, numeric] = frame.iloc[:, numeric].to_numpy(np.float64, na_value=np.nan)
@@ -342,7 +346,7 @@ def as_cells(table: Any) -> Cells:
         values[:, column], gaps = Notation().parse_all(texts[column].tolist())
         texts[column][gaps] = None
     for column in np.flatnonzero(np.isin(kinds, list("iu"))).tolist():
-        if (np.abs(values[:, column]) >= _LARGEST_EXACT_INTEGER).any():
+        if (np.abs(values[:, column]) >= LARGEST_EXACT_INTEGER).any():
             texts[column] = _as_labels(frame.iloc[:, column])
     labelled = isinstance(table, pd.DataFrame)
     header = [_as_label(name).strip() for name in frame.columns] if labelled else None

@@ -29,11 +29,12 @@ _COMPRESSIONS: dict[str, tuple[re.Pattern[bytes], Callable[..., Any]]] = {
     ".xz": (re.compile(rb"\xfd7zXZ\0"), lzma.open),
 }
 _ZIP = b"PK\x03\x04"
+_OLE = b"\xd0\xcf\x11\xe0"
 _PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 
 # Formats that are not read, by how they start, or else by their extensions.
 _UNREAD = {
-    "JCAMP-DX": (rb"\s*##TITLE\s*=", ".jdx .dx .jcamp .jcm"),
+    "JCAMP-DX": (rb"(?s)\s*##TITLE\s*=|.*##JCAMP-?DX\s*=", ".jdx .dx .jcamp .jcm"),
     "Bruker OPUS": (rb"\n\n\xfe\xfe", ".0 .opus"),
     "Thermo OMNIC": (rb"Spectral (?:Data|Exte) File", ".spa .spg"),
     "Galactic SPC": (None, ".spc"),
@@ -95,7 +96,8 @@ def read_cells(
             )
         if suffix in LOADERS:
             return read_variables(name, data, file_format, asked)
-        if suffix in WORKBOOKS:
+        # Instruments give the extension .xls to text with tabs, so that Excel opens it.
+        if suffix in WORKBOOKS and (suffix != ".xls" or data.startswith((_ZIP, _OLE))):
             return read_workbook(data, file_format, asked, labels)
         start = data[:_SIGNATURE_BYTES].removeprefix(b"\xef\xbb\xbf")
         for kind, (signature, _) in _UNREAD.items():

@@ -15,8 +15,8 @@ from statistics import median, mode
 import numpy as np
 
 from overparam._options import option
-from overparam._typing import Array, Indices
-from overparam.tables._cells import UNNAMED, Cells, Texts, loosely
+from overparam._typing import Array, Indices, Mask
+from overparam.tables._cells import LARGEST_EXACT_INTEGER, UNNAMED, Cells, Texts, loosely
 from overparam.tables._description import abridge, count
 from overparam.tables._format import FileFormat, require_table
 from overparam.tables._numbers import (
@@ -45,6 +45,7 @@ _SHORTEST_FAR_AXIS = 4  # for numbers that are also far from the data
 _SHORTEST_AXIS = 8
 _FAR = 5  # times the range of a column; heavy tails seldom reach that in most columns at once
 
+_DIGITS = re.compile(r"\d+")
 _BRACKETED = re.compile(r"[(\[].*[)\]]")
 _UNIT_SIGN = re.compile(r"[%‰°℃µμΩÅ²³⁻$€£¥]")
 _UNIT_SYMBOL = re.compile(
@@ -156,7 +157,10 @@ def _find_header(rows: list[Record], body: "_Body", form: FileFormat, asked: set
             f"Rows {abridge(numbers)} could each be the header; {_header_choice(*numbers)}."
         )
     number, cells = candidates[-1]
-    if body.has_usual_numbers(cells) and not has_asked_name(cells):
+    # Where samples are in columns, their names may be those of a few classes.
+    words = list(filter(_is_word, body.numeric_cells(cells)))
+    repeats_itself = 2 * len(set(words)) < len(words) and not form.transpose
+    if (repeats_itself or body.has_usual_numbers(cells)) and not has_asked_name(cells):
         raise ValueError(
             f"Row {number} could be a header or data with a flaw; {_header_choice(number)}."
         )
@@ -189,7 +193,8 @@ def _find_first_row(rows: list[Record], header_row: int, body: "_Body", transpos
         if not header_row:
             start = cells[: _FIRST_COLUMNS + 1]
             words = [cell for cell in start if _is_word(cell)]
-            if body.spans(cells) or ((words or _numbers_in(start)) and all(map(is_failure, words))):
+            has_failed = (words or _numbers_in(start)) and all(map(is_failure, words))
+            if has_failed or body.spans(cells) or body.has_usual_label(cells):
                 return number
         elif transposed or not body.is_units(cells):
             return number
@@ -255,7 +260,8 @@ class _Body:
         """Return whether the row has units or dashes, and no number, where the data has numbers."""
         shown = self.numeric_cells(cells)
         words = list(filter(_is_word, shown))
-        if _numbers_in(shown) or any(map(is_failure, words)):
+        # "none" is a unit among others, but alone it is Python's missing value.
+        if _numbers_in(shown) or any(map(is_failure, words)) or set(words) == {"None"}:
             return False
         if not words:
             return {cell.strip() for cell in cells} <= {"", "-"}
@@ -265,6 +271,8 @@ class _Body:
         """Return whether a row with words in place of numbers is data all the same."""
         shown = self.numeric_cells(cells)
         words, numbers = list(filter(_is_word, shown)), _numbers_in(shown)
+        if self.has_usual_label(cells):
+            return True
         if numbers and not self.has_usual_numbers(cells):
             return False
         # One word above one column, such as "error" or "Nd", may well be its name.
@@ -310,6 +318,12 @@ class _Body:
         values = self._values(cells)
         is_axis = len(values) >= _SHORTEST_AXIS and is_monotone(list(values.values()))
         return bool(values) and not is_axis and not self._is_outlier(values)
+
+    def has_usual_label(self, cells: list[str]) -> bool:
+        """Return whether a full row starts with a numbered label, such as s1, like the data."""
+        forms = {_DIGITS.sub("0", _cell_at(row, 0)) for row in (cells, *self.rows)}
+        is_numbered = len(forms) == 1 and "0" in forms.pop() and 0 not in self.ranges
+        return is_numbered and len(cells) >= self.width
 
     def _values(self, cells: list[str]) -> dict[int, float]:
         values = {column: any_number(_cell_at(cells, column)) for column in self.ranges}
@@ -421,7 +435,7 @@ class CellsBuilder:
         self._length = 0
         self._comments: list[int] = []
         self._blank_rows: list[int] = []
-        # As labels, 1.1 and 1.10 differ, and so do long numbers that round to the same float.
+        # As labels, 1.1 and 1.10 differ.
         self.verbatim = {0} if layout.header and UNNAMED.fullmatch(layout.header[0]) else set()
         if wanted := _parts(labels):
             names = enumerate(layout.header or map(str, range(1, layout.width + 1)))
@@ -454,7 +468,8 @@ class CellsBuilder:
                 continue
             row, cells = self._length, [*cells[:width], *[""] * (width - len(cells))]
             self._values[row] = [parse(cell) if isinstance(cell, str) else cell for cell in cells]
-            for column in {*np.flatnonzero(np.isnan(self._values[row])).tolist(), *self.verbatim}:
+            inexact = np.flatnonzero(~_says_it_all(self._values[row])).tolist()
+            for column in {*inexact, *self.verbatim}:
                 if isinstance(text := cells[column], str) and not is_missing(text):
                     self._text_column(column)[row] = text
             self._rows[row] = number
@@ -467,7 +482,7 @@ class CellsBuilder:
         for column, texts in unparsed.items():
             self._values[rows, column], gaps = self.notation.parse_all(texts.tolist())
             if column not in self.verbatim:
-                gaps |= ~np.isnan(self._values[rows, column])
+                gaps |= _says_it_all(self._values[rows, column])
             if not gaps.all():
                 texts[gaps] = None
                 self._text_column(column)[rows] = texts
@@ -505,6 +520,11 @@ class CellsBuilder:
             # Columns go by position here, so only the margins may come off.
             kept = list(range(kept[0], kept[-1] + 1))
         return cells.select(kept).without_unnamed_index()
+
+
+def _says_it_all(values: Array) -> Mask:
+    """Return where a cell's text can be forgotten: it is a number, and no long identifier."""
+    return np.abs(values) < LARGEST_EXACT_INTEGER
 
 
 def _refuse_summary_row(cells: Cells) -> None:

@@ -2,32 +2,40 @@
 
 import csv
 import io
+import math
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from overparam._options import option
-from overparam.tables._cells import Cells
+from overparam.tables._cells import LARGEST_EXACT_INTEGER, Cells
 from overparam.tables._format import FileFormat, require_table
 from overparam.tables._layout import (
     COMMENT,
     HEAD_ROWS,
     CellsBuilder,
+    Layout,
     Record,
     find_layout,
     sampled_cells,
 )
 from overparam.tables._numbers import MISSING, could_be_number, find_notation, is_missing
 
-# In order of preference, since Windows-1252 decodes almost any bytes, and so does UTF-16.
-_ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
-# Names and numbers look far messier than prose (0.2), but not like zero bytes (4).
-_MOST_MESS = 2.0
+# Tables hold too few words to tell more encodings apart. Their text is far messier than prose, so
+# none is refused for that, and short samples keep one odd name from outweighing the numbers.
+_DECODING: dict[str, Any] = {
+    "cp_isolation": ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"],
+    "threshold": math.inf,
+    "steps": 20,
+    "chunk_size": 16,
+    "preemptive_behaviour": False,
+}
 
 _SEPARATORS = "\t;,| "  # in order of preference
 _SNIFFED_LINES = 10
@@ -35,6 +43,9 @@ _SNIFFED_CELLS = 12
 _HEAD_BYTES = 2**16  # of the top rows; those of a wide table are slow to split
 _LEAST_HEAD_ROWS = 10
 _LAST_COMMENTS = 10  # of those at the top of a file, so many may be its header
+_GEO_KEY = re.compile(
+    r"![A-Za-z]+_[a-z]|\^[A-Z]+ ="
+)  # such lines may have a number for each column
 
 # pandas reads a block at a time, which bounds its memory. It pays for each column of each block,
 # so a wide table gets larger blocks.
@@ -52,27 +63,26 @@ def as_utf8(data: bytes, encoding: str | None) -> bytes:
     """Return a file's text in UTF-8, with a line feed after each line."""
     from charset_normalizer import from_bytes
 
-    if encoding is None:
-        readings = from_bytes(
-            data, threshold=_MOST_MESS, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        )
-        text = str(min(readings, key=lambda found: _ENCODINGS.index(found.encoding), default="\0"))
-    else:
+    if encoding is None and (found := from_bytes(data, **_DECODING).best()):
+        encoding = found.encoding
+        # Such a file is in UTF-8 as it stands, and a large one is slow to copy.
+        data = data if encoding in ("ascii", "utf_8") else found.output()
+    elif encoding is not None:
         try:
-            text = data.decode(encoding)
+            data = data.decode(encoding).encode()
         except UnicodeError:
             raise ValueError(
                 f"The text is not all {encoding}; give its encoding with {option('encoding')}, "
                 "or leave that out."
             ) from None
     # DOS programs end a file with Ctrl-Z.
-    data = text.removeprefix("\ufeff").rstrip("\x1a").encode(errors="replace")
+    data = data.removeprefix(BOM_UTF8).rstrip(b"\x1a")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     zero = data.find(0)
     if zero >= 0 and (row := data.count(b"\n", 0, zero) + 1) > 1:
         raise ValueError(f"Row {row} has a zero byte; save the file again.")
-    if zero >= 0 or (b"\n" not in data and not data.isascii()):
+    if encoding is None or zero >= 0 or (b"\n" not in data and not data.isascii()):
         raise ValueError(
             "This is not text in UTF-8, UTF-16 or Windows-1252; give the file the extension of "
             f"its format, give {option('encoding')} if it is other text, or save it as CSV."
@@ -91,11 +101,7 @@ def read_text(
     start = file_format.first_row or (file_format.header_row or 0) + 1
     # Lines that are surely above the header are never split: prose may leave a quote open.
     if file_format.header_row is None:
-        n_above = max(
-            min(_count_comments(text), start if file_format.first_row else len(text))
-            - _LAST_COMMENTS,
-            0,
-        )
+        n_above = _count_metadata(islice(_lines(text), min(start - 1, len(text)) or None))
     else:
         n_above = (file_format.header_row or start) - 1
     top = _top_lines(text, max(start - 1, n_above))
@@ -107,15 +113,12 @@ def read_text(
         _refuse_split_decimals(top[layout.first_row - 1 :], separator, layout.header)
     notation = find_notation(sampled_cells(head, layout), file_format.decimal, separator)
 
-    position, number = _offset(text, layout.first_row), layout.first_row
-    builder = CellsBuilder(layout, notation, text.count(b"\n", position), labels)
-    size = max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * layout.width)
-    while position < len(text):
-        end = text.find(b"\n", position + size) + 1 or len(text)
-        if not (n_lines := _add_block(builder, text[position:end], number, separator)):
-            builder.add_rows(_records(_lines(text, position), number, separator))
+    blocks = list(_blocks(text, layout))
+    builder = CellsBuilder(layout, notation, sum(len(block.rows) for block in blocks), labels)
+    for block in blocks:
+        if not _add_block(builder, block, separator):
+            builder.add_rows(_records(_lines(text, block.start), block.rows.start, separator))
             break
-        position, number = end, number + n_lines
     cells = builder.finish(file_format)
     cells.separator = separator if notation.decimal == "," else None
     return cells
@@ -133,12 +136,14 @@ def _offset(text: bytes, row: int) -> int:
     return sum(map(len, islice(io.BytesIO(text), min(row - 1, len(text)))))
 
 
-def _count_comments(text: bytes) -> int:
-    """Return the number of the last line in the run of comments at the top."""
+def _count_metadata(lines: Iterable[str]) -> int:
+    """Return how many lines, in the run of comments at the top, cannot be the header or data."""
     last = 0
-    for number, line in enumerate(_lines(text), 1):
-        if COMMENT.match(line):
+    for number, line in enumerate(lines, 1):
+        if _GEO_KEY.match(line):
             last = number
+        elif COMMENT.match(line):
+            last = max(last, number - _LAST_COMMENTS)
         elif line.strip():
             break
     return last
@@ -204,20 +209,39 @@ def _refuse_split_decimals(lines: list[str], separator: str, header: list[str] |
         )
 
 
-def _add_block(builder: CellsBuilder, block: bytes, first: int, separator: str) -> int:
-    """Add whole lines through pandas and return their number, or 0 if it cannot tell their rows.
+class _Block(NamedTuple):
+    """Whole lines of data, from the byte ``start`` of a file."""
+
+    start: int
+    text: memoryview
+    rows: range
+
+
+def _blocks(text: bytes, layout: Layout) -> Iterator[_Block]:
+    start, row = _offset(text, layout.first_row), layout.first_row
+    size = max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * layout.width)
+    while start < len(text):
+        end = text.find(b"\n", start + size) + 1 or len(text)
+        part = memoryview(text)[start:end]
+        n_lines = int(np.count_nonzero(np.asarray(part) == ord("\n")))  # faster than bytes.count
+        yield _Block(start, part, range(row, row + n_lines))
+        start, row = end, row + n_lines
+
+
+def _add_block(builder: CellsBuilder, block: _Block, separator: str) -> bool:
+    """Add a block through pandas, or return False if pandas cannot tell its rows.
 
     That is so where a row is too long, or a quoted cell spans lines.
     """
-    layout = builder.layout
+    layout, first, n_lines = builder.layout, block.rows.start, len(block.rows)
     if not separator.isascii() or separator == builder.notation.decimal:
-        return 0
-    n_lines = block.count(b"\n")
+        return False
     require_table(n_lines, layout.width, _PANDAS_BYTES_PER_CELL)
+    # A row of zeros sets the width, and keeps truth values from losing their spelling.
+    text = (separator.join("0" * layout.width) + "\n").encode() + block.text
     try:
         frame = pd.read_csv(
-            # A row of zeros sets the width, and keeps truth values from losing their spelling.
-            io.BytesIO((separator.join("0" * layout.width) + "\n").encode() + block),
+            io.BytesIO(text),
             header=None,
             sep=r"\s+" if separator == " " else separator,
             decimal=builder.notation.decimal,
@@ -225,26 +249,32 @@ def _add_block(builder: CellsBuilder, block: bytes, first: int, separator: str) 
             na_values=_MISSING,
             keep_default_na=False,
             skip_blank_lines=False,
-            skipinitialspace=True,
+            skipinitialspace=b" " in text,  # it makes pandas a third slower
             low_memory=False,
             **_EVERY_DIGIT,
         )
     except (pd.errors.ParserError, OverflowError):
-        return 0
+        return False
     if frame.shape != (1 + n_lines, layout.width):
-        return 0
-    unparsed = {}
-    for column, dtype in enumerate(frame.dtypes.tolist()):
-        if dtype.kind not in "fiu":
-            unparsed[column] = frame[column].astype(str).to_numpy(object, na_value="")[1:].copy()
-            frame[column] = np.nan
-    values, numbers = frame.to_numpy(np.float64)[1:], np.arange(first, first + n_lines)
+        return False
+    kinds = np.array([dtype.kind for dtype in frame.dtypes.tolist()])
+    is_text, is_whole = ~np.isin(kinds, list("fiu")), np.isin(kinds, list("iu"))
+    numeric = frame.copy(deep=False)
+    for column in np.flatnonzero(is_text).tolist():
+        numeric[column] = np.nan
+    values, numbers = numeric.to_numpy(np.float64)[1:], np.arange(first, first + n_lines)
+    if is_whole.any():
+        is_text |= is_whole & (values.max(axis=0) >= LARGEST_EXACT_INTEGER)
+    unparsed = {
+        column: frame[column].astype(str).to_numpy(object, na_value="")[1:].copy()
+        for column in np.flatnonzero(is_text).tolist()
+    }
 
     # pandas pads blank lines, comments and short rows, so rows that end in a gap are looked at.
     last = layout.least_width - 1
     ends_in_gap = unparsed[last] == "" if last in unparsed else np.isnan(values[:, last])
     if ends_in_gap.any():
-        rows, lines = np.flatnonzero(ends_in_gap).tolist(), block.decode().split("\n")
+        rows, lines = np.flatnonzero(ends_in_gap).tolist(), str(block.text, "utf-8").split("\n")
         records = _records((lines[row] for row in rows), first, separator)
         is_data = np.ones(n_lines, dtype=bool)
         is_data[rows] = [
@@ -254,7 +284,7 @@ def _add_block(builder: CellsBuilder, block: bytes, first: int, separator: str) 
         values, numbers = values[is_data], numbers[is_data]
         unparsed = {column: texts[is_data] for column, texts in unparsed.items()}
     builder.add_block(numbers, values, unparsed)
-    return n_lines
+    return True
 
 
 def _records(lines: Iterable[str], first: int, separator: str) -> Iterator[Record]:

@@ -24,10 +24,11 @@ _ARFF_TYPE = re.compile(
 )
 _ARFF_BYTES_PER_CELL = 64  # a Python float in a list, then in two arrays
 
-# After comments and rows of zeros, a label and two pairs; one pair could be a time of day.
+# After comments and rows of zeros, a label and two pairs, unless those look like times of day.
 _LIBSVM = re.compile(
     rb"(?:(?:#.*|[-+\d.eE]*+(?:[ \t]+\d+:\S+)?[ \t]*)\n)*?"
-    rb"[ \t]*[-+\d.,eE]+(?:[ \t]+(?:\d+|qid):[-+\d.eE]+){2,}+[ \t]*(?:#.*)?\n"
+    rb"[ \t]*[-+\d.,eE]++(?![ \t]+\d\d?:[0-5]\d[ \t]+\d\d?:[0-5]\d\s)"
+    rb"(?:[ \t]+(?:\d+|qid):[-+\d.eE]+){2,}+[ \t]*(?:#.*)?\n"
 )
 _LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 
@@ -54,7 +55,7 @@ def read_text_format(
     plink: bool,
 ) -> Cells:
     """Return the table in any text file, with a row for each sample."""
-    # Whoever gives the rows or the separator reads the file as a plain table.
+    # Whoever names the header's row reads the file as a plain table.
     is_plain = file_format.header_row is not None
     if _ARFF.match(text) and not is_plain:
         cells = _read_arff(text)

@@ -4,12 +4,17 @@ A loader gives a file's variables. One of them is the table of features, and the
 match its rows are added to it as further columns.
 """
 
+import faulthandler
 import io
 import math
+import multiprocessing
+import os
 import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -40,6 +45,12 @@ def read_variables(
     loaded = LOADERS[name.suffix.lower()](data)
     with reading_as("vectors, matrices and tables"):
         variables = dict(_flatten(loaded if isinstance(loaded, Mapping) else {name.stem: loaded}))
+    stacks = {key: variables.pop(key) for key in list(variables) if variables[key].ndim > 2}
+    if stacks and len(variables) < 2 and all(value.ndim == 1 for value in variables.values()):
+        raise ValueError(
+            f"Its arrays have more than two axes: {_shapes(stacks)}; "
+            "reshape the features to a row for each sample."
+        )
     if not variables:
         raise ValueError(
             "It holds no vector, matrix or data frame. Save the data as one, or as CSV "
@@ -58,7 +69,7 @@ def read_variables(
         cells = transpose(cells, names_in_first_column=cells.index is None and cells.is_text(0))
     if variables:
         cells.notes.append(f"The table is the variable {main}.")
-    extras, unused, n = [], [], len(cells.values)
+    extras, unused, n = [], list(stacks), len(cells.values)
     for key, value in variables.items():
         if key in named and value.ndim == 2 and len(value) != n:
             value = value.T
@@ -82,7 +93,7 @@ def read_variables(
 
 
 def _flatten(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the vectors, matrices and tables, also those inside structures and lists."""
+    """Yield the arrays and tables, also those inside structures and lists."""
     for name, value in variables.items():
         if isinstance(value, Mapping) and {"data", "label", "axisscale"} <= value.keys():
             value = _eigenvector_dataset(value)
@@ -92,7 +103,7 @@ def _flatten(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
         value = _as_table(value)
         if isinstance(value, np.ndarray) and value.ndim > 1:
             value = value.squeeze()
-        if getattr(value, "ndim", 0) in (1, 2) and value.size > 1:
+        if getattr(value, "ndim", 0) and value.size > 1:
             yield f"{prefix}{name}", value
 
 
@@ -146,11 +157,17 @@ def _choose(variables: dict[str, Any], file_format: FileFormat, named: list[str]
     if named:
         axis, sizes = int(file_format.transpose), variables[named[0]].shape
         tables = [name for name in tables if variables[name].shape[axis] in sizes] or tables
+        if tables == named[:1]:
+            # The rest of the target's matrix may be further targets, beside a single feature.
+            shape = (sizes[axis],)
+            tables += [
+                key for key in variables if key not in named and variables[key].shape == shape
+            ]
     if len(tables) > 1:
-        widest = max(tables, key=lambda name: variables[name].size)
+        likeliest = max(tables, key=lambda n: (n not in named, -n.count("."), variables[n].size))
         raise ValueError(
-            f"It holds several tables; choose the features, as in {option('variable', widest)}, "
-            f"from: {_shapes(variables)}."
+            f"It holds several tables; choose the features, as in {option('variable', likeliest)}, "
+            f"from: {_shapes({name: variables[name] for name in tables})}."
         )
     return tables[0] if tables else None
 
@@ -242,34 +259,56 @@ def _plain_members(archive: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _load_matlab(data: bytes) -> Any:
-    from scipy.io import matlab
+    """Load in a forked process where possible, since one wrong byte can crash SciPy or HDF5."""
+    from scipy.io.matlab import matfile_version
 
     with reading_as("a MATLAB file"):
-        if matlab.matfile_version(io.BytesIO(data))[0] < 2:
-            listed = matlab.whosmat(io.BytesIO(data))
-            _require_numbers(sum(math.prod(size) for _, size, kind in listed if kind != "sparse"))
-            loaded = matlab.loadmat(io.BytesIO(data), simplify_cells=True)
-            return {name: value for name, value in loaded.items() if not name.startswith("__")}
-    return _load_matlab_hdf5(data)
+        load = _load_matlab_hdf5 if matfile_version(io.BytesIO(data))[0] > 1 else _load_matlab_5
+    if load is _load_matlab_hdf5:
+        import_extra("pymatreader", "pymatreader")
+    with reading_as("a MATLAB file"):
+        if not hasattr(os, "fork") or multiprocessing.current_process().daemon:
+            return load(data)
+        context = multiprocessing.get_context("fork")
+        with ProcessPoolExecutor(1, context, initializer=faulthandler.disable) as child:
+            try:
+                return child.submit(load, data).result()
+            except BrokenExecutor:
+                raise ValueError("its reader crashed") from None
+
+
+def _load_matlab_5(data: bytes) -> Any:
+    """Load any version before 7.3."""
+    from scipy.io import matlab
+
+    with suppress(TypeError):  # SciPy cannot list a file that holds an opaque object
+        listed = matlab.whosmat(io.BytesIO(data))
+        _require_numbers(sum(math.prod(size) for _, size, kind in listed if kind != "sparse"))
+    loaded = matlab.loadmat(io.BytesIO(data), simplify_cells=True)
+    # Tables, strings and dates are opaque: their content is in a part that SciPy cannot read.
+    return {
+        name: value
+        for name, value in loaded.items()
+        if not name.startswith("__") and not isinstance(value, matlab.MatlabOpaque)
+    }
 
 
 def _load_matlab_hdf5(data: bytes) -> Any:
     """Load version 7.3."""
-    reader, h5py = import_extra("pymatreader", "pymatreader"), import_extra("h5py", "h5py")
-    with reading_as("a MATLAB 7.3 file"):
-        with h5py.File(io.BytesIO(data)) as file:
-            sizes: list[int] = []
-            file.visititems(lambda _, item: sizes.append(getattr(item, "size", 0)))
-            # Tables, strings and dates are stored as numbers that point to their content.
-            names = [
-                n for n in file if n[0] != "#" and file[n].attrs.get("MATLAB_object_decode") != 3
-            ]
-        _require_numbers(sum(sizes))
-        # The reader takes only a path, and the file may have come out of an archive.
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Complex objects|pymatreader cannot import")
-            (path := Path(folder, "data.mat")).write_bytes(data)
-            return _sorted(reader.read_mat(path, names)) if names else {}
+    import h5py
+    from pymatreader import read_mat
+
+    with h5py.File(io.BytesIO(data)) as file:
+        sizes: list[int] = []
+        file.visititems(lambda _, item: sizes.append(getattr(item, "size", 0)))
+        # Tables, strings and dates are stored as numbers that point to their content.
+        names = [n for n in file if n[0] != "#" and file[n].attrs.get("MATLAB_object_decode") != 3]
+    _require_numbers(sum(sizes))
+    # The reader takes only a path, and the file may have come out of an archive.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Complex objects|pymatreader cannot import")
+        (path := Path(folder, "data.mat")).write_bytes(data)
+        return _sorted(read_mat(path, names)) if names else {}
 
 
 def _sorted(value: Any) -> Any:
@@ -310,6 +349,7 @@ def _load_r(data: bytes) -> Any:
     classes = {
         **rdata.conversion.DEFAULT_CLASS_MAP,
         "data.frame": _r_data_frame,
+        **dict.fromkeys(("factor", "ordered"), _r_factor),
         "ts": lambda values, _: values,
         # R stores these as floats, which would pass for measurements.
         "integer64": _r_integer64,
@@ -366,6 +406,11 @@ def _r_data_frame(columns: Mapping[str, Any], attributes: Mapping[str, Any]) -> 
     frame = frame if is_numbered or not parts else frame.set_axis(labels)
     frame.attrs = {"matrices": matrices}
     return frame
+
+
+def _r_factor(codes: Any, attributes: Mapping[str, Any]) -> pd.Series:
+    """Return a factor's labels; rdata refuses one that has NA as a level."""
+    return pd.Series(np.ma.filled(codes, 0)).map(dict(enumerate(attributes["levels"], 1)))
 
 
 def _r_integer64(bits: Any, _: Mapping[str, Any]) -> Any:
