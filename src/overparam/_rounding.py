@@ -7,7 +7,7 @@ are taken as exact.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,12 +24,20 @@ _SINGLE_SPAN = 16 * _SINGLE_EPS
 """Fewer steps, because single precision has few digits to spare for a real spread."""
 _ERRORS_IN_A_SPAN = 4
 """Errors span about two of their standard deviations on each side."""
+DOUBLE_ERROR = _DOUBLE_SPAN / _ERRORS_IN_A_SPAN
+"""How far a computed float64 number may be off, as a share of its size."""
 _LEAST_ERROR = 1024 * EPS
 """As a share of a column's deviation. It covers a solver's arithmetic, and an offset of a few
 thousand deviations that a scaler has removed, and still resolves a condition number of 1e12."""
 _REMAINDER_SIZES = (2.0**-70, 2.0**-14)
 _REMAINDER_BITS = 8
 """Everyday numbers that cancel leave a remainder of such a size, with only this many bits."""
+_SINGLE_BITS, _SINGLE_DIGITS = 24, (7, 9)
+"""The shortest decimal of a float32 has at most nine digits, and any of seven could be one."""
+_SINGLE_STEPS = (0.2, 2.1)
+"""In epsilons. Steps are from half of one to one, and printing moves them by as much again."""
+_LONG_DECIMALS = 4
+"""So many long decimals are not all the shortest form of a float32 by chance."""
 _WHOLE_SINGLE = 2.0**26
 """Whole numbers beyond this are rarely float32 values by chance."""
 _SAMPLED_ROWS = 32
@@ -108,6 +116,28 @@ def column_sizes(X: Any) -> Array:
     return sizes
 
 
+def levelled(X: Array) -> Array:
+    """Return ``X`` with exactly one value in each column that `is_constant`."""
+    constant = is_constant(X)
+    return np.where(constant, X[0], X) if constant.any() else X
+
+
+class _Digits:
+    """Some rows of a table, dense or sparse. Their digits are read only when they matter."""
+
+    def __init__(self, X: Any) -> None:
+        self._rows = X[:: max(1, X.shape[0] // _SAMPLED_ROWS)]
+
+    @cached_property
+    def is_single(self) -> Mask:
+        """Which columns were computed in float32."""
+        rows = self._rows.toarray() if hasattr(self._rows, "toarray") else self._rows
+        # One row already rules out most columns.
+        single = _fits(rows[:1], _SINGLE_BITS) | _has_digits(rows[0], _SINGLE_DIGITS[1])
+        single[single] = _is_single(rows[:, single]) | _is_printed_single(rows[:, single])
+        return single
+
+
 @dataclass(frozen=True, eq=False)
 class Rounding:
     """What a table shows of its own precision. Read it before centring, scaling or weighting."""
@@ -116,8 +146,9 @@ class Rounding:
     """Each column's root mean square, which its errors are a share of."""
     signal: Array
     """The same as a fit sees it, so about the mean if it has an intercept; 0 if only rounding."""
-    sample: Any
-    """Some of the rows, dense or sparse, whose digits show each column's precision."""
+    digits: _Digits
+    columns: Indices
+    """The positions of these columns in ``digits``."""
 
     @classmethod
     def of(
@@ -136,22 +167,23 @@ class Rounding:
         if len(columns := np.flatnonzero(unclear & (sizes > 0))):
             spreads = column_spread(X[:, columns])
             signal[columns] = spreads if fit_intercept else sizes[columns] * (spreads > 0)
-        return cls(sizes, signal, X[:: max(1, X.shape[0] // _SAMPLED_ROWS)])
+        return cls(sizes, signal, _Digits(X), np.arange(len(sizes)))
 
     def select(self, columns: Indices | Mask | slice) -> "Rounding":
         """Return the rounding of ``X[:, columns]``."""
-        return Rounding(self.sizes[columns], self.signal[columns], self.sample[:, columns])
+        return Rounding(
+            self.sizes[columns], self.signal[columns], self.digits, self.columns[columns]
+        )
 
     def divided(self, divisors: Array | float) -> "Rounding":
         """Return the rounding of ``X / divisors``, where a divisor of 0 leaves a column of 0."""
         divisors = np.where(np.greater(divisors, 0), divisors, np.inf)
-        return Rounding(self.sizes / divisors, self.signal / divisors, self.sample)
+        return replace(self, sizes=self.sizes / divisors, signal=self.signal / divisors)
 
     @cached_property
     def errors(self) -> Array:
         """How far an entry of each column may be off; 0 where the `signal` is."""
-        sample = self.sample.toarray() if hasattr(self.sample, "toarray") else self.sample
-        single = _is_single(sample) | _is_printed_single(sample)
+        single = self.digits.is_single[self.columns]
         return self._errors_at(np.where(single, _SINGLE_SPAN, _DOUBLE_SPAN))
 
     @cached_property
@@ -205,7 +237,11 @@ def _varies_by_rounding(values: Array) -> Mask:
     if len(near := np.flatnonzero(~constant & (span <= _SINGLE_SPAN * size))):
         ordered = np.sort(values[:, near], axis=0)
         ordered = np.fmax.accumulate(ordered, axis=0)  # NaN sorts last, and is overwritten.
-        exact = _is_whole(ordered) & (size[near] < 2.0**53) & ~_is_single(ordered, unused_bits=24)
+        exact = (
+            _is_whole(ordered)
+            & (size[near] < 2.0**53)
+            & ~_is_single(ordered, unused_bits=_SINGLE_BITS)
+        )
         double = span[near] <= _DOUBLE_SPAN * size[near]
         constant[near] = ~exact & (double | _takes_single_steps(ordered, size[near]))
     least, most = _REMAINDER_SIZES
@@ -225,8 +261,7 @@ def _takes_single_steps(ordered: Array, size: Array) -> Mask:
     # A few rows of a real spread could be as close by chance, but they would not repeat.
     repeats = 2 * np.count_nonzero(gaps, axis=0) < len(gaps)
     evident: Mask = repeats | _is_single(ordered) | _prints_as_single(ordered)
-    # Steps are from half an epsilon to one, and printing moves them by up to as much again.
-    return evident & (step >= 0.2) & (step <= 2.1)
+    return evident & (step >= _SINGLE_STEPS[0]) & (step <= _SINGLE_STEPS[1])
 
 
 def _is_whole(values: Array) -> Mask:
@@ -241,10 +276,10 @@ def _fits(values: Array, bits: int) -> Mask:
 
 def _is_single(values: Array, unused_bits: int = 2) -> Mask:
     """Return which columns hold float32 values that, unlike 0.5 or 1000, need its last bits."""
-    single = _fits(values, 24)
+    single = _fits(values, _SINGLE_BITS)
     found = values[:, single]
     is_count = _is_whole(found) & (np.abs(found).max(axis=0) < _WHOLE_SINGLE)
-    single[single] = ~is_count & ~_fits(found, 24 - unused_bits)
+    single[single] = ~is_count & ~_fits(found, _SINGLE_BITS - unused_bits)
     return single
 
 
@@ -254,13 +289,16 @@ def _prints_as_single(values: Array) -> Mask:
     return np.asarray((printed == values).all(axis=0))
 
 
-def _is_printed_single(sample: Array) -> Mask:
-    """Return which columns are the shortest decimals of float32 values, beyond chance."""
+def _has_digits(values: Array, count: int) -> Mask:
+    """Return which values are decimals of at most that many significant digits."""
     with np.errstate(all="ignore"):
-        decade = 10.0 ** np.floor(np.log10(np.abs(sample)))
-        seven, nine = (np.nan_to_num(sample / decade * 10.0**places) for places in (6, 8))
-    # Any decimal of seven digits could be one, so the evidence is in those that are longer.
-    longer = np.count_nonzero(np.abs(seven - np.rint(seven)) > 1e-4, axis=0)
-    printed: Mask = (np.abs(nine - np.rint(nine)) < 1e-4).all(axis=0) & (longer >= 4)
-    printed[printed] = _prints_as_single(np.nan_to_num(sample[:, printed]))
-    return printed & ~_is_whole(sample)
+        digits = values / 10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - count)
+        return ~(np.abs(digits - np.rint(digits)) > 1e-14 * 10.0**count)
+
+
+def _is_printed_single(rows: Array) -> Mask:
+    """Return which columns are the shortest decimals of float32 values, beyond chance."""
+    short, possible = (_has_digits(rows, count) for count in _SINGLE_DIGITS)
+    printed: Mask = possible.all(axis=0) & ((~short).sum(axis=0) >= _LONG_DECIMALS)
+    printed[printed] = _prints_as_single(rows[:, printed])
+    return printed & ~_is_whole(rows)

@@ -12,7 +12,7 @@ from overparam.attacks._search import Extremes, ascend, in_coordinates
 from overparam.features import KINDS, draw_features
 from overparam.losses import SQUARED_ERROR
 from overparam.models import Reach
-from overparam.threat._projection import project
+from overparam.threat import project
 
 
 def random_threat(rng, n_inputs, p, radius):

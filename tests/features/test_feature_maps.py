@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
-from overparam.features import KINDS, _fourier, cosine, cosine_and_sine, draw_features
+from overparam.features import KINDS, _cosine, _cosine_and_sine, draw_features
 
 kinds = pytest.mark.parametrize("kind", KINDS)
 
@@ -27,13 +27,13 @@ def plain_units(features, X):
 
 @pytest.mark.parametrize("fast", [True, False])
 def test_cosine_and_sine_agree_with_exact_arithmetic(fast, monkeypatch):
-    monkeypatch.setattr(_fourier, "_FAST_TANGENT", fast)
+    monkeypatch.setattr("overparam.features._FAST_TANGENT", fast)
     noise = np.random.default_rng(0).normal(size=(4, 100)) * np.c_[[1e-8, 1, 1e3, 1e12]]
     angles = np.r_[noise.ravel(), np.pi / 2 * np.arange(-8, 9)]
-    cosines, sines = cosine_and_sine(angles.copy())
+    cosines, sines = _cosine_and_sine(angles.copy())
     assert_allclose(cosines, [float(mpmath.cos(z)) for z in angles], rtol=0, atol=1e-15)
     assert_allclose(sines, [float(mpmath.sin(z)) for z in angles], rtol=0, atol=1e-15)
-    assert_allclose(cosine(angles.copy()), cosines, rtol=0, atol=1e-15)
+    assert_allclose(_cosine(angles.copy()), cosines, rtol=0, atol=1e-15)
 
 
 def test_fourier_inner_product_is_the_gaussian_kernel():

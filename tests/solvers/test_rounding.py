@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import overparam as op
-from overparam._rounding import Rounding, column_spread
+from overparam._rounding import Rounding, centred, column_spread
 from overparam.estimators import TunedRegressor
-from overparam.solvers import Size, solve_min_norm, solve_nested
+from overparam.solvers import Size, lasso_path, pls_path, solve_min_norm, solve_nested
 
 THREAT = op.Threat(radius=0.01)
 
@@ -217,3 +217,70 @@ def test_the_formula_leaves_out_rows_as_refits_do_in_any_units(seed):
         model = op.MinNormRegressor().fit(np.delete(X, row, axis=0), np.delete(y, row))
         error = abs(y[row] - model.predict(X[[row]])[0]) + threat.max_shift(model.coef_)
         assert result.worst_error[row] == pytest.approx(error, rel=1e-5)
+
+
+@every_precision
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_sweep_counts_two_units_once(dtype, store, standardize):
+    X, exact, y = temperatures(50, 4, 60, dtype)
+    curves = [
+        op.sweep(
+            op.Columns(table, y, shuffle=True, standardize=standardize),
+            n_features=[20, 50, 62],
+            threats=[THREAT],
+            repeats=3,
+        ).table
+        for table in (store(X), exact)
+    ]
+    assert_allclose(*(curve["adversarial_risk"] for curve in curves), rtol=1e-3)
+
+
+@every_precision
+@pytest.mark.parametrize("gap", [False, True])
+def test_a_sweep_takes_a_sum_of_shares_for_constant(dtype, store, gap):
+    X, y = shares_and_their_sum(80, dtype)
+    X = np.array(store(X[:, 1:]), np.float64)
+    exact = np.c_[X[:, :-1], np.ones(80)]
+    if gap:
+        X[::9, -1] = np.nan
+    curves = [
+        op.sweep(op.Columns(table, y, impute="mean"), threats=[THREAT], repeats=2).table
+        for table in (X, exact)
+    ]
+    assert_allclose(*(curve["adversarial_risk"] for curve in curves), rtol=1e-6)
+
+
+@every_precision
+@pytest.mark.parametrize("alpha", [0.0, 1e-6])
+def test_the_members_of_an_ensemble_fit_no_rounding(dtype, store, alpha):
+    X, exact, y = temperatures(40, 4, 6, dtype)
+    total = shares_and_their_sum(40, dtype)[0][:, -1]
+    model = op.SubsetEnsembleRegressor(30, alpha, subset_size=7)
+    coef = model.fit(store(np.c_[X, total]), y).coef_
+    assert coef[-1] == 0
+    assert_allclose(coef, model.fit(np.c_[exact, np.ones(40)], y).coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["fourier", "relu", "rbf"])
+def test_random_features_take_a_sum_of_shares_for_constant(kind):
+    X, y = shares_and_their_sum(80, np.float32)
+    model = op.RandomFeaturesRegressor(kind, 300)
+    assert_allclose(model.fit(X[:, -1:], y).predict(X[:, -1:]), y.mean())
+
+
+def test_wide_features_are_not_fitted_to_the_rounding_of_their_means():
+    x = np.linspace(0, 1, 30)[:, None]
+    y = np.random.default_rng(4).normal(size=30)
+    # Such a bandwidth leaves the features linear in x, to within rounding.
+    model = op.RandomFeaturesRegressor(n_features=200, gamma=1e-18).fit(x, y)
+    assert model.rank_ == 1
+
+
+@every_precision
+@pytest.mark.parametrize("path", [lasso_path, pls_path])
+def test_the_ends_of_the_lasso_and_pls_paths_fit_no_rounding(dtype, store, path):
+    X, exact, y = temperatures(40, 4, 6, dtype)
+    X = np.asarray(store(X), np.float64)
+    grid = np.array([1e-12]) if path is lasso_path else np.array([8.0])
+    coef = path(centred(X)[0], y - y.mean(), grid, Rounding.of(X, True))[0]
+    assert np.abs(coef[-2:]).sum() == pytest.approx(pseudo_inverse_fit(exact, y)[-2:].sum(), 1e-4)

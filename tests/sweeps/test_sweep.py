@@ -12,8 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import overparam as op
-from overparam.solvers import _intercept, _path
-from overparam.solvers._design import Size
+from overparam.solvers import Size, _one_pass, _path
 from overparam.sources import _tables
 from overparam.sweeps._engine import repeat_seed
 
@@ -84,7 +83,7 @@ def test_one_pass_equals_separate_fits(kind, alpha, intercept, sizes):
 def test_one_pass_does_not_depend_on_blocks_or_batches(counts, n, kind, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_tables, "_BLOCK_ENTRIES", 30 * block)
-        patch.setattr(_intercept, "_KEPT_BYTES", 0)
+        patch.setattr(_one_pass, "_KEPT_BYTES", 0)
         patch.setattr(_path, "_FACTOR_BYTES", 400 * block)
         sizes = [Size(n, m) for m in sorted(counts)]
         draw = op.Columns(*make_table(kind, n)).draw(sizes, repeat_seed(block, 0))

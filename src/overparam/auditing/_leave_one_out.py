@@ -24,8 +24,8 @@ from overparam._validation import (
 )
 from overparam.auditing._result import AuditResult
 from overparam.estimators import MinNormRegressor, TunedRegressor
-from overparam.solvers import LeftOutFits, require_room, threat_for
-from overparam.threat import Threat, lp_norm
+from overparam.solvers import LeftOutFits, require_room
+from overparam.threat import Threat, check_threat, lp_norm
 
 _OWN = (MinNormRegressor, TunedRegressor)
 _CACHED_ENTRIES = 2**15
@@ -93,7 +93,7 @@ def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat
     require_room(X, copies=4 + 2 * (np.shape(y)[1] if np.ndim(y) == 2 else 1))
     features, targets = as_regression_data(X, y)
     names = column_names(X)
-    unit_threat = threat_for(threat, features, names).with_radius(1.0)
+    unit_threat = check_threat(threat).for_features(features.shape[1], names).with_radius(1.0)
     prediction, contributions = _left_out_fits(estimator, X, features, targets)
     push = np.where(prediction >= targets.reshape(prediction.shape), threat.radius, -threat.radius)
     X_adv, unit_shift = np.empty_like(contributions), np.empty_like(prediction)
@@ -150,7 +150,7 @@ def leave_one_out_path(
     """
     require_room(X, copies=5)
     features, targets = as_regression_data(X, y)
-    threat = threat_for(threat, features, column_names(X))
+    threat = check_threat(threat).for_features(features.shape[1], column_names(X))
     fits = LeftOutFits(features, targets, None, fit_intercept)
     penalties = fits.penalties(alphas)
     return LeaveOneOutPath(penalties, *fits.risks(penalties, threat))

@@ -11,7 +11,7 @@ from overparam._memory import require_memory
 from overparam._typing import Array, MatrixLike
 from overparam._validation import as_finite_array, as_sample_weight
 
-SPARSE_FORMATS = ("csr", "csc", "coo")
+_SPARSE_FORMATS = ("csr", "csc", "coo")
 
 
 class LinearModel(RegressorMixin, BaseEstimator):
@@ -24,7 +24,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         """Return ``X @ coef_.T + intercept_``."""
         check_is_fitted(self)
         is_ready = _is_ready(X, ndim=2)
-        options = {"skip_check_array": True} if is_ready else {"accept_sparse": SPARSE_FORMATS}
+        options = {"skip_check_array": True} if is_ready else {"accept_sparse": _SPARSE_FORMATS}
         X = validate_data(self, X, reset=False, **options)
         predictions: Array = X @ self.coef_.T + self.intercept_
         return predictions
@@ -35,23 +35,50 @@ class LinearModel(RegressorMixin, BaseEstimator):
         tags.target_tags.multi_output = True
         return tags
 
+    def _training_data(
+        self, X: MatrixLike, y: MatrixLike, *, check_finite: bool = True
+    ) -> tuple[Any, Array]:
+        """Record the features, and return float64 data; ``X`` may stay sparse."""
+        values, target = _as_floats(X), _as_floats(y)
+        if _is_ready(values, 2, check_finite) and _is_ready(target, 1) and len(X) == len(y):
+            validate_data(self, X, skip_check_array=True)
+            return values, target
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            dtype=np.float64,
+            accept_sparse=_SPARSE_FORMATS,
+            multi_output=True,
+            y_numeric=True,
+            ensure_all_finite=check_finite,
+        )
+        return X, as_finite_array(y, "y", ndim=(1, 2))
+
     def _dense_data(
         self, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike | None = None
     ) -> tuple[Array, Array, Array | None]:
         """Record the features, and return the training data as finite float64 arrays."""
-        if _is_ready(X, ndim=2) and _is_ready(y, ndim=1) and len(X) == len(y):
-            validate_data(self, X, skip_check_array=True)
-        else:
-            X, y = validate_data(
-                self, X, y, dtype=np.float64, accept_sparse="csr", multi_output=True, y_numeric=True
-            )
+        X, y = self._training_data(X, y)
         if hasattr(X, "toarray"):
             require_memory(16 * math.prod(X.shape), "A dense copy of X", "use fewer columns")
             X = X.toarray()
-        return X, as_finite_array(y, "y", ndim=(1, 2)), as_sample_weight(sample_weight, len(X))
+        return X, y, as_sample_weight(sample_weight, len(X))
 
 
-def _is_ready(values: MatrixLike, ndim: int) -> bool:
+def _as_floats(values: MatrixLike) -> MatrixLike:
+    """Return a pandas object of plain floats as an array, and anything else as it is.
+
+    scikit-learn inspects a wide table's columns one by one, which takes longer than a fit.
+    """
+    if hasattr(values, "iloc") and not hasattr(values, "sparse"):
+        array = values.to_numpy()
+        if array.dtype.kind == "f":
+            return array.astype(np.float64, copy=False)
+    return values
+
+
+def _is_ready(values: MatrixLike, ndim: int, check_finite: bool = True) -> bool:
     """Return whether ``values`` is a non-empty float64 array that is surely finite.
 
     Such an array can skip scikit-learn's conversions, which take as long as a small fit.
@@ -62,4 +89,4 @@ def _is_ready(values: MatrixLike, ndim: int) -> bool:
         return False
     flat = values.ravel(order="K")
     with np.errstate(all="ignore"):
-        return math.isfinite(flat.dot(flat))
+        return not check_finite or math.isfinite(flat.dot(flat))

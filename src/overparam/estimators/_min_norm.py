@@ -3,11 +3,10 @@
 from typing import Self
 
 import numpy as np
-from sklearn.utils.validation import validate_data
 
 from overparam._typing import MatrixLike
-from overparam._validation import as_finite_array, as_sample_weight, check_flag, check_number
-from overparam.estimators._linear import SPARSE_FORMATS, LinearModel
+from overparam._validation import as_sample_weight, check_flag, check_number
+from overparam.estimators._linear import LinearModel
 from overparam.solvers import OnePassRidge, solve_min_norm
 
 
@@ -30,9 +29,8 @@ class MinNormRegressor(LinearModel):
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or ndarray of shape (n_targets,)
     rank_ : int or None
-        The number of singular values of the centred ``X`` above ``max(n, m) * eps`` times the
-        largest, and for tall ``X`` above the rounding error that comes with its columns' means.
-        A well-conditioned ridge fit resolves only the square root of that share.
+        The number of directions of the centred ``X`` that are more than rounding, whatever the
+        columns' units. A well-conditioned ridge fit does not count the weakest of them.
         None for a large sparse ``X`` that was solved by iteration.
 
     Examples
@@ -50,19 +48,9 @@ class MinNormRegressor(LinearModel):
         """Fit to ``X`` (n_samples, n_features) and ``y`` (n_samples,) or (n_samples, n_targets)."""
         alpha = check_number(self.alpha, "alpha")
         fit_intercept = check_flag(self.fit_intercept, "fit_intercept")
-        X, y = validate_data(
-            self,
-            X,
-            y,
-            accept_sparse=SPARSE_FORMATS,
-            dtype=np.float64,
-            multi_output=True,
-            y_numeric=True,
-            # The solver finds NaN and infinity in a pass that it makes anyway, but weights
-            # drop and reorder rows before that.
-            ensure_all_finite=sample_weight is not None,
-        )
-        y = as_finite_array(y, "y", ndim=(1, 2))
+        # The solver finds NaN and infinity in a pass that it makes anyway, but weights drop and
+        # reorder rows before that.
+        X, y = self._training_data(X, y, check_finite=sample_weight is not None)
         weights = as_sample_weight(sample_weight, len(y))
         solution = solve_min_norm(X, y, alpha, weights, fit_intercept)
         self.coef_, self.intercept_ = solution.coef, solution.intercept

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from overparam._memory import require_memory
+from overparam._rounding import levelled
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import as_finite_array, as_sample_weight, check_flag, check_number
@@ -17,6 +18,10 @@ from overparam.solvers import Size, Solution, path_memory, solve_min_norm, solve
 from overparam.splits import label_duplicates
 
 _THREADED_ROWS = 2000
+"""With fewer rows, streamed features are fitted faster on one BLAS thread."""
+_PROBED_ROWS = 100
+_AFFINE_ERROR = 1e-9
+"""A linear regressor's predictions differ from its ``coef_`` by rounding, far below this share."""
 
 
 class RandomFeaturesRegressor(RegressorMixin, BaseEstimator):
@@ -93,7 +98,7 @@ class RandomFeaturesRegressor(RegressorMixin, BaseEstimator):
                 "set them on the estimator that replaces it."
             )
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        y = as_finite_array(y, "y", ndim=(1, 2))
+        X, y = levelled(X), as_finite_array(y, "y", ndim=(1, 2))
         weights = as_sample_weight(sample_weight, len(y))
         count: Any = _away_from_peak(len(X)) if self.n_features == "auto" else self.n_features
         rng = as_generator(self.random_state)
@@ -152,14 +157,15 @@ class RandomFeaturesRegressor(RegressorMixin, BaseEstimator):
     ) -> Solution:
         options = {} if weights is None else {"sample_weight": weights}
         fitted = clone(self.estimator).fit(features.transform(X), y, **options)
-        if hasattr(fitted, "coef_"):
-            # Some estimators centre inside predict, so their intercept_ cannot be trusted.
-            probes = features.transform(X[:100])
+        if np.shape(getattr(fitted, "coef_", None))[-1:] == (features.n_features,):
+            # Some estimators centre inside predict, so their intercept_ cannot be trusted. Some
+            # overwrite their input, so the features are made again.
+            probes = features.transform(X[:_PROBED_ROWS])
             coef = np.asarray(fitted.coef_, dtype=np.float64).reshape(-1, probes.shape[1])
             predictions = np.reshape(fitted.predict(probes), (len(probes), -1))
             offsets = predictions - probes @ coef.T
             size = np.abs(probes) @ np.abs(coef.T) + np.abs(predictions)
-            if np.all(np.ptp(offsets, axis=0) <= 1e-9 * size.max(axis=0)):
+            if np.all(np.ptp(offsets, axis=0) <= _AFFINE_ERROR * size.max(axis=0)):
                 rank = getattr(fitted, "rank_", math.nan)
                 return Solution(coef, offsets.mean(axis=0), math.nan, rank)
         raise ValueError(

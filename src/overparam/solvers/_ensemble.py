@@ -10,20 +10,29 @@ from scipy.linalg import lapack
 
 from overparam._arrays import EPS
 from overparam._memory import require_memory
+from overparam._rounding import Rounding, levelled
 from overparam._threads import blas_threads, map_on_threads, single_threaded_blas
 from overparam._typing import Array, Indices
-from overparam.solvers._factors import reciprocal_condition, solve_with_factor
-from overparam.solvers._intercept import reflected
-from overparam.solvers._lapack import cholesky_in_place
+from overparam.solvers._inverses import cholesky, reciprocal_condition, solve_with_factor
 from overparam.solvers._min_norm import safe_unit, solve_min_norm
+from overparam.solvers._reduction import reflected
+from overparam.solvers._spectrum import can_trust
 
 _TOLERANCE = 1e-6
 """The relative error allowed in a member, far below the noise from drawing the subsets."""
 _MIN_RCOND = EPS / _TOLERANCE
 _MAX_SHARED_GRAM = 4500
+"""The Gram matrix of so many columns takes 160 MB."""
 _REUSE = 3
 """Work on all the columns at once pays when each is in at least this many subsets."""
+_LARGE_COPY = 2**21
+_LOW_RANK = 0.75
+"""Solving in the span of the columns pays if it has less than this share of their number."""
+_SAFE_SIZE = 1e50
+"""Products of larger numbers, or of those as much smaller than 1, may leave floating point."""
+_SCREENED_ROWS = 32
 _THREADED_ORDER, _HUGE_ORDER = 200, 2000
+"""Smaller members hold the interpreter lock most of the time; huge ones keep BLAS busy."""
 _PANEL = 64
 
 _Member: TypeAlias = Callable[[Indices], Array | None]
@@ -44,13 +53,22 @@ def solve_subset_ensemble(
     Returns the coefficients (n_targets, m), each member's padded with zeros, and the intercepts.
     """
     total = np.zeros((X.shape[1], Y.shape[1]))
-    targets = reflected(Y) if fit_intercept else Y
-    if len(targets):
+    if len(X) > fit_intercept:
         # The threads that BLAS may use do more good on whole members, unless those are huge.
         order = min(len(X), subsets.shape[1])
         workers = blas_threads() if _THREADED_ORDER <= order < _HUGE_ORDER else 1
+        X = levelled(X)
         with single_threaded_blas(when=order < _HUGE_ORDER):
-            solve = _member_solver(X, targets, subsets, alpha, fit_intercept)
+            quick = None
+            if _gram_suffices(X, alpha, fit_intercept):
+                targets = reflected(Y) if fit_intercept else Y
+                quick = _quick_members(X, targets, subsets, alpha, fit_intercept)
+
+            def solve(index: int) -> Array:
+                if quick and (coef := quick(index)) is not None:
+                    return coef
+                return solve_min_norm(X[:, subsets[index]], Y, alpha, None, fit_intercept).coef.T
+
             members = map_on_threads(solve, range(len(subsets)), workers)
             for subset, member in zip(subsets, members, strict=True):
                 total[subset] += member
@@ -58,15 +76,22 @@ def solve_subset_ensemble(
     return coef, (Y - X @ coef.T).mean(axis=0) if fit_intercept else np.zeros(len(coef))
 
 
-def _member_solver(
+def _gram_suffices(X: Array, alpha: float, fit_intercept: bool) -> bool:
+    """Return whether a solve through a Gram matrix is too blunt to fit the table's rounding."""
+    rounding = Rounding.of(X[:: max(1, len(X) // _SCREENED_ROWS)], fit_intercept)
+    is_damped = can_trust(rounding, len(X), rank=1, least=0.0, alpha=alpha)
+    return is_damped or bool(rounding.errors.max() <= _MIN_RCOND * rounding.signal.max())
+
+
+def _quick_members(
     X: Array, targets: Array, subsets: Indices, alpha: float, fit_intercept: bool
-) -> Callable[[int], Array]:
-    """Do the work that the members share, and return the function that solves each."""
+) -> Callable[[int], Array | None]:
+    """Do the work that the members share, and return the function that tries to solve each."""
     used, inverse = np.unique(subsets, return_inverse=True)
     positions = inverse.reshape(subsets.shape)
-    if len(subsets) > 1 and subsets.size < _REUSE * len(used) and len(X) * len(used) > 2**21:
+    if len(subsets) > 1 and subsets.size < _REUSE * len(used) and len(X) * len(used) > _LARGE_COPY:
         # They share too little to pay for a large copy.
-        return lambda i: _member_solver(X, targets, subsets[[i]], alpha, fit_intercept)(0)
+        return lambda i: _quick_members(X, targets, subsets[[i]], alpha, fit_intercept)(0)
     require_memory(
         8 * (2 * len(X) * len(used) + 3 * min(len(X), subsets.shape[1]) ** 2),
         f"An ensemble on {len(X):,} rows and {len(used):,} columns",
@@ -77,18 +102,15 @@ def _member_solver(
     if fit_intercept:
         columns = reflected(columns.T).T
     unit = max(safe_unit(columns, "X"), alpha**0.5)
-    if 1e-50 < unit < 1e50:
+    if 1 / _SAFE_SIZE < unit < _SAFE_SIZE:
         unit = 1.0
     else:
         columns, alpha = columns / unit, alpha / unit / unit
     quick = _cheapest_member(columns, targets, positions, alpha)
 
-    def solve(index: int) -> Array:
+    def solve(index: int) -> Array | None:
         coef = quick(positions[index])
-        if coef is None:
-            chosen = columns[positions[index]].T
-            coef = solve_min_norm(chosen, targets, alpha, fit_intercept=False).coef.T
-        return coef / unit
+        return None if coef is None else coef / unit
 
     return solve
 
@@ -99,7 +121,7 @@ def _cheapest_member(columns: Array, Y: Array, subsets: Indices, alpha: float) -
         # Smooth features span few directions that matter beside the ridge. One subset shows
         # whether it pays to find them for all.
         negligible = _TOLERANCE * alpha / n_samples
-        if _leading_factor(columns[subsets[0]], negligible).shape[1] < 0.75 * size:
+        if _leading_factor(columns[subsets[0]], negligible).shape[1] < _LOW_RANK * size:
             factor = _leading_factor(columns, negligible * n_features / size)
             if 0 < factor.shape[1] < n_samples:
                 basis = scipy.linalg.qr(factor, mode="economic", check_finite=False)[0]
@@ -155,8 +177,7 @@ def _solve_ridge(gram: Array, right: Array, alpha: float) -> Array | None:
     gram.flat[:: len(gram) + 1] += alpha
     # The eigenvalues lie between alpha and this, which often saves the condition estimate.
     largest = min(gram.trace(), 2**0.5 * np.linalg.norm(gram))
-    factor = gram.T
-    if not cholesky_in_place(factor):
+    if (factor := cholesky(gram)) is None:
         return None
     if alpha < _MIN_RCOND * largest and reciprocal_condition(factor, largest) < _MIN_RCOND:
         return None

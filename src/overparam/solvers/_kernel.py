@@ -3,15 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
 
 from overparam._typing import Array
-from overparam.solvers._factors import solve_with_factor
-from overparam.solvers._lapack import cholesky_in_place, one_norm
-from overparam.solvers._merged_rows import merge_rows
+from overparam.solvers._inverses import cholesky, reciprocal_condition, solve_with_factor
+from overparam.solvers._reduction import merge_rows
 from overparam.splits import label_duplicates
 
 _MIN_RCOND = 1e-14
+"""Below this a solve may have fewer than two right digits."""
 _BLOCK_ENTRIES = 2**21
 
 
@@ -40,9 +39,8 @@ def predict_with_kernel(
     gram *= scale
     gram *= scale.T
     np.fill_diagonal(gram, 1.0)
-    factor = np.asfortranarray(gram.T)
-    norm = one_norm(factor)
-    if not cholesky_in_place(factor) or lapack.dpocon(factor, norm, uplo="L")[0] < _MIN_RCOND:
+    factor = cholesky(gram)
+    if factor is None or reciprocal_condition(factor, float(np.linalg.norm(gram, 1))) < _MIN_RCOND:
         return None
     solved = scale * solve_with_factor(factor, scale * right)
     duals, of_ones = solved[:, :-1], solved[:, -1:]

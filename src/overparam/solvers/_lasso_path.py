@@ -7,9 +7,11 @@ from overparam._rounding import Rounding
 from overparam._typing import Array
 
 _TIE = 1e-10
+"""Rates and squares that agree to this share differ by the rounding of the Gram matrix."""
 _NEARLY_DEPENDENT = 1e-4
 """Only a column that adds less than this share of its square is tested for adding rounding."""
 _STEPS_PER_RANK = 50
+"""A path takes a few steps for each direction; only ties that cycle take this many."""
 
 
 def lasso_path(X: Array, y: Array, penalties: Array, rounding: Rounding | None = None) -> Array:

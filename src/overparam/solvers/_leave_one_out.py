@@ -1,25 +1,30 @@
 """Every leave-one-out fit of minimum norm and ridge, from one decomposition."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from overparam._arrays import project_off
+from overparam._arrays import project_off, slices
 from overparam._memory import require_memory
 from overparam._rounding import Rounding, centred
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Mask, MatrixLike
 from overparam._validation import as_non_negative
-from overparam.solvers._merged_rows import merge_rows
-from overparam.solvers._rank_one_shifts import RankOneShifts
-from overparam.solvers._spectrum import decompose
+from overparam.solvers._reduction import merge_rows
+from overparam.solvers._spectrum import Spectrum, decompose, svd
 from overparam.splits import label_duplicates
-from overparam.threat import Threat, check_threat, lp_norm
+from overparam.threat import Threat, lp_norm
 
 N_PENALTIES = 50
 # Below this, 1 - leverage has lost too many digits to be taken from the subtraction.
 _LITTLE_SLACK = 1e-3
 _GRADED = 1e-5
 """Beside a column this much shorter, the formula's errors can grow 1e10-fold."""
+_CACHED_ENTRIES = 2**17
+_PRODUCT_ROWS = 256
+"""Matrix products are slow on fewer rows."""
+_FEW_MODES = 8
+"""With no more penalties or directions than this, finding modes costs more than it saves."""
+_NEGLIGIBLE_MODE = 1e-15
+"""A mode with a smaller share of the largest changes no digit of a shift."""
 
 
 class LeftOutFits:
@@ -131,7 +136,7 @@ class LeftOutFits:
         shifts = np.zeros((len(alphas), *self._means.shape))
         if threat.radius:
             updates = np.array([self._updates(alpha) for alpha in alphas])
-            family = RankOneShifts(self.spectrum, self._left, alphas, threat)
+            family = _RankOneShifts(self.spectrum, self._left, alphas, threat)
             for target, projected in enumerate(self._projected):
                 shifts[..., target] = family.largest(projected, updates[..., target])
         for index, shift in enumerate(shifts):
@@ -192,7 +197,53 @@ def require_room(X: MatrixLike, copies: float) -> None:
         )
 
 
-def threat_for(threat: object, X: Array, names: Sequence[str] | None) -> Threat:
-    """Return a user's threat in the column order of ``X``."""
-    threat = check_threat(threat)
-    return threat.for_features(X.shape[1], names)
+class _RankOneShifts:
+    """Shifts of the fits whose coordinates are ``(projected - update * left[i]) * gains(alpha)``.
+
+    The gains change smoothly with the penalty, so to rounding those of many penalties are
+    combinations of a few. Only those few need the costly product with the data.
+    """
+
+    def __init__(self, spectrum: Spectrum, left: Array, alphas: Array, threat: Threat) -> None:
+        self._spectrum, self._left, self._threat = spectrum, left, threat
+        self._gains = np.array([spectrum.gains(alpha) for alpha in alphas])
+        self._ball = threat.ball
+        self._rows = threat.pull_back(spectrum.rows)
+
+    def largest(self, projected: Array, updates: Array) -> Array:
+        """Return the shifts for ``updates``; both have shape (n_alphas, n_rows)."""
+        count, rank = self._gains.shape
+        # The Euclidean norm is that of the coordinates, with no product at all.
+        is_euclidean = self._threat.is_plain and self._threat.p == 2
+        if not is_euclidean and min(count, rank) > _FEW_MODES:
+            sizes = lp_norm(self._gains, 2)[:, None]
+            with single_threaded_blas():
+                loadings, values, modes = svd(self._gains / np.where(sizes > 0, sizes, 1.0))
+            kept = np.count_nonzero(values > _NEGLIGIBLE_MODE * values[0])
+            if kept * (rank + 2 * count) < count * rank:
+                loadings = sizes * (loadings * values)[:, :kept]
+                return self._from_modes(projected, updates, loadings, modes[:kept])
+        shifts = np.empty_like(updates)
+        step = max(_PRODUCT_ROWS, _CACHED_ENTRIES // self._rows.shape[1])
+        for shift, update, gains in zip(shifts, updates, self._gains, strict=True):
+            for rows in slices(len(shift), step):
+                vectors = (projected - update[rows, None] * self._left[rows]) * gains
+                if not is_euclidean:
+                    vectors = self._spectrum.coef(vectors, self._rows)
+                shift[rows] = self._ball.max_shift(vectors)
+        return shifts
+
+    def _from_modes(self, projected: Array, updates: Array, loadings: Array, modes: Array) -> Array:
+        full_fits = self._spectrum.coef(projected * self._gains, self._rows)
+        shifts = np.empty_like(updates)
+        cached = max(1, _CACHED_ENTRIES // full_fits.size)
+        for rows in slices(updates.shape[1], max(cached, _PRODUCT_ROWS // len(modes))):
+            coordinates = (self._left[rows, None] * modes).reshape(-1, modes.shape[1])
+            changes = self._spectrum.coef(coordinates, self._rows)
+            changes = changes.reshape(-1, len(modes), changes.shape[1])
+            weights = -updates[:, rows].T[..., None] * loadings
+            for part in slices(len(changes), cached):
+                coefs = weights[part] @ changes[part]
+                coefs += full_fits
+                shifts[:, rows][:, part] = self._ball.max_shift(coefs).T
+        return shifts

@@ -1,21 +1,20 @@
-"""One least-squares, minimum-norm or ridge fit."""
+"""One least-squares, minimum-norm or ridge fit; large sparse problems are solved by iteration."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg, lsmr
 
 from overparam._memory import require_memory
-from overparam._rounding import Rounding
+from overparam._rounding import Rounding, column_sizes
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array
 from overparam._validation import as_finite_array
-from overparam.solvers._design import Block, Design, Problem, Size
-from overparam.solvers._intercept import reflection_centre
-from overparam.solvers._iterative import solve_iteratively
-from overparam.solvers._merged_rows import merge_rows
-from overparam.solvers._path import Solution, solve_path
-from overparam.solvers._stream import dense
+from overparam.solvers._design import Block, Design, Problem, Size, Solution, dense
+from overparam.solvers._path import solve_path
+from overparam.solvers._reduction import merge_rows, reflection_centre
 from overparam.splits import label_duplicates
 
 # Centring inside the products costs digits as a column's mean outgrows its deviation. Past this
@@ -24,6 +23,27 @@ from overparam.splits import label_duplicates
 _LARGE_OFFSET = 16 / 17
 _CHEAP_COPY_ENTRIES = 2**17
 _LARGE_SPARSE = 500
+"""With fewer rows or columns than this, the dense Gram matrix of sparse input is cheap."""
+_SAFE_SQUARES = (1e-100, 1e100)
+"""A table whose longest column has a square outside this range is brought to a safe unit."""
+_TOLERANCE = 1e-14
+_CONVERGED = (0, 1, 2, 4, 5)
+"""The statuses with which LSMR has met a tolerance."""
+# Past this the tolerance no longer implies an accurate answer.
+_MAX_CONDITION = 1e4
+_PROVEN_ERROR = 1e-10
+"""Conjugate gradients are trusted if the penalty bounds their relative error by this."""
+_LEAST_ITERATIONS = 10
+"""No useful iteration converges in fewer."""
+_NEAR_CONSTANT = 1e-12
+"""A mean this close to the first row may be that of a constant column, with its rounding."""
+_MAX_ITERATIONS = 20_000
+_SHORTEST_SEEN = 1e-7
+"""An iteration can meet its tolerance without seeing a column this much shorter than another."""
+_DENSE_FLOPS_PER_ENTRY = 400
+"""Roughly the dense arithmetic that fits into the time an iteration spends on a stored entry."""
+_DENSE_FLOPS_PER_GRAM_ENTRY = 4000
+"""The same for the time that filling, copying and checking a Gram matrix spend on an entry."""
 
 
 def solve_min_norm(
@@ -59,20 +79,21 @@ def solve_min_norm(
         X, targets, weights = X[rows], targets[rows], sample_weight[rows] / weight_unit
     alpha = alpha / weight_unit
 
-    squares, y_unit = _column_squares(X), safe_unit(targets)
-    is_extreme = not 1e-100 < squares.max() < 1e100
-    if is_extreme:
+    y_unit, squares = safe_unit(targets), _column_squares(X)
+    if is_extreme := not _SAFE_SQUARES[0] < squares.max() < _SAFE_SQUARES[1]:
         safe_unit(X, "X")  # This reports NaN and infinity.
     mean = np.full(len(targets), 1 / len(targets)) @ X
-    is_safe = not is_extreme and squares.min(where=mean != 0, initial=1.0) > 1e-280
-    moments = (mean, np.sqrt(squares / len(targets))) if is_safe else None
-    rounding = Rounding.of(X, fit_intercept, moments)
+    sizes = column_sizes(X) if is_extreme else np.sqrt(squares / len(targets))
+    # Reading the rounding would take as long as the iterations that such a penalty needs.
+    is_damped = scale is None and _is_large_sparse(X) and _has_strong_ridge(X, alpha)
+    rounding = None if same_unit or is_damped else Rounding.of(X, fit_intercept, (mean, sizes))
     x_unit: Array | float = 1.0 if scale is None else np.where(scale > 0, scale, np.inf)
     if is_extreme or scale is not None:
-        unit = safe_unit(np.append(rounding.sizes / x_unit, math.sqrt(alpha)))
+        unit = safe_unit(np.append(sizes / x_unit, math.sqrt(alpha)))
         x_unit, alpha = x_unit * unit, alpha / unit / unit
         X = sparse.csr_array(X / x_unit) if sparse.issparse(X) else X / x_unit
-        mean, rounding, squares = mean / x_unit, rounding.divided(x_unit), _column_squares(X)
+        mean, squares = mean / x_unit, _column_squares(X)
+        rounding = rounding and rounding.divided(x_unit)
     targets = targets / y_unit
 
     x_mean, y_mean = np.zeros(X.shape[1]), np.zeros(targets.shape[1])
@@ -87,10 +108,11 @@ def solve_min_norm(
     if sample_weight is not None:
         roots = np.sqrt(weights)[:, None]
         X = sparse.csr_array(X.multiply(roots)) if sparse.issparse(X) else X * roots
-        targets, rounding = targets * roots, rounding.divided((len(shares) / total_weight) ** 0.5)
+        targets = targets * roots
+        rounding = rounding and rounding.divided(math.sqrt(len(shares) / total_weight))
 
     offsets = x_mean * math.sqrt(total_weight / max(len(targets), 1))
-    solution = _solve(X, left, right, offsets, None if same_unit else rounding, targets, alpha)
+    solution = _solve(X, left, right, offsets, rounding, targets, alpha)
     coef = solution.coef * y_unit / x_unit
     intercept = (y_mean - solution.coef @ x_mean) * y_unit
     train_risk = solution.train_risk * len(targets) / float(total_weight) * y_unit * y_unit
@@ -107,6 +129,16 @@ def _has_rows_to_merge(X: Block) -> bool:
     return bool(label_duplicates(X).max() + 1 < len(X) and np.isfinite(X).all())
 
 
+def _is_large_sparse(X: Block) -> bool:
+    return bool(sparse.issparse(X) and min(X.shape) > _LARGE_SPARSE)
+
+
+def _has_strong_ridge(X: Block, alpha: float) -> bool:
+    """Return whether the penalty is near enough to the mean eigenvalue to bound every error."""
+    with np.errstate(over="ignore"):
+        return bool(alpha * _MAX_CONDITION > np.einsum("i,i", X.data, X.data) / min(X.shape))
+
+
 def _solve(
     X: Block,
     left: Array,
@@ -118,8 +150,8 @@ def _solve(
 ) -> Solution:
     """Fit to the matrix ``X + outer(left, right)``."""
     size = Size(*X.shape)
-    if sparse.issparse(X) and min(size) > _LARGE_SPARSE and rounding:
-        solution = solve_iteratively(X, left, right, targets, alpha, rounding)
+    if _is_large_sparse(X):
+        solution = _solve_iteratively(X, left, right, targets, alpha, rounding)
         if solution is not None:
             return solution
     require_memory(
@@ -158,10 +190,83 @@ def _split_off_mean(X: Block, mean: Array, shares: Array, squares: Array) -> tup
     if large.any() or (not is_sparse and (X.size <= _CHEAP_COPY_ENTRIES or shares[-1] < shares[0])):
         # A constant column must become exactly zero, whatever rounding did to its mean.
         first_row = dense(X[:1])[0]
-        shift = np.where(np.abs(mean - first_row) < 1e-12 * np.abs(mean), first_row, mean)
+        shift = np.where(np.abs(mean - first_row) < _NEAR_CONSTANT * np.abs(mean), first_row, mean)
         if is_sparse:  # Only the columns with a large offset, which are nearly full already.
             ones = sparse.csr_array(np.ones((len(shares), 1)))
             shift = ones @ sparse.csr_array((shift * large)[None])
         X = X - shift
         remainder = shares @ X
     return X[1:], reflection_centre(dense(X[:1])[0], remainder, shares[0])
+
+
+def _solve_iteratively(
+    X: Block, left: Array, right: Array, targets: Array, alpha: float, rounding: Rounding | None
+) -> Solution | None:
+    """Fit to ``X + outer(left, right)`` from products with vectors alone.
+
+    Returns None if that would take longer than a factorisation, or be less accurate.
+    """
+    cost = _DENSE_FLOPS_PER_ENTRY * (X.nnz + sum(X.shape)) * targets.shape[1]
+    order = min(X.shape)
+    budget = min(order**2 * (order + _DENSE_FLOPS_PER_GRAM_ENTRY) // cost, _MAX_ITERATIONS)
+    if budget < _LEAST_ITERATIONS:
+        return None
+    if rounding is not None:
+        live = rounding.signal > 0
+        shortest = rounding.signal.min(where=live, initial=np.inf) + math.sqrt(alpha / X.shape[0])
+        if shortest < _SHORTEST_SEEN * rounding.signal.max():
+            return None
+        if rounding.sizes[~live].any():
+            X, right = X @ sparse.diags_array(1.0 * live), right * live
+    coefs, squares = [], 0.0
+    with single_threaded_blas():
+        route = "cg" if _has_strong_ridge(X, alpha) else "lsmr"
+        for target in targets.T:
+            problem = X, left, right, target, alpha, budget
+            coef = _conjugate_gradients(*problem) if route == "cg" else None
+            if coef is None:
+                route, coef = "lsmr", _lsmr(*problem)
+            if coef is None:
+                return None
+            coefs.append(coef)
+            squares += float(np.sum((target - X @ coef - left * (right @ coef)) ** 2))
+    return Solution(np.array(coefs), np.zeros(len(coefs)), squares / targets.size, math.nan, route)
+
+
+def _conjugate_gradients(
+    X: Block, left: Array, right: Array, target: Array, alpha: float, budget: int
+) -> Array | None:
+    """Solve the ridge system on the shorter side, where the penalty bounds the error."""
+    wide = X.shape[1] > X.shape[0]
+    tall, long, short = (X.T, right, left) if wide else (X, left, right)
+    flat = tall.T
+    cross = flat @ long + short * (long @ long / 2)
+
+    def multiply(vector: Array) -> Array:
+        product: Array = flat @ (tall @ vector) + alpha * vector
+        product += cross * (short @ vector) + short * (cross @ vector)
+        return product
+
+    rhs = target if wide else flat @ target + short * (long @ target)
+    system = LinearOperator((len(short),) * 2, multiply, dtype=np.float64)
+    solution: Array = cg(system, rhs, rtol=_TOLERANCE, maxiter=budget)[0]
+    coef: Array = tall @ solution + long * (short @ solution) if wide else solution
+    error = np.linalg.norm(rhs - multiply(solution)) / (2 * math.sqrt(alpha) if wide else alpha)
+    return coef if error <= _PROVEN_ERROR * np.linalg.norm(coef) else None
+
+
+def _lsmr(
+    X: Block, left: Array, right: Array, target: Array, alpha: float, budget: int
+) -> Array | None:
+    """Run LSMR, which needs no penalty and tends to the solution of least norm."""
+    transposed = X.T
+    operator = LinearOperator(
+        X.shape,
+        matvec=lambda coef: X @ coef + left * (right @ coef),
+        rmatvec=lambda residual: transposed @ residual + right * (left @ residual),
+        dtype=np.float64,
+    )
+    coef, status, *_ = lsmr(
+        operator, target, math.sqrt(alpha), _TOLERANCE, _TOLERANCE, _MAX_CONDITION, budget
+    )
+    return coef if status in _CONVERGED else None

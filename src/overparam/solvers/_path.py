@@ -13,49 +13,41 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from overparam._arrays import EPS, slices
+from overparam._arrays import slices
 from overparam._memory import require_memory
-from overparam._rounding import Rounding
+from overparam._rounding import DOUBLE_ERROR, Rounding
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.solvers._deflation import DeflatedInverse, deflated_inverse
-from overparam.solvers._design import Block, Design, Problem, Size
-from overparam.solvers._factors import (
+from overparam.solvers._design import (
+    QR_BLOCK_ENTRIES,
+    Block,
+    Design,
+    Member,
+    Problem,
+    Size,
+    Solution,
+    Stream,
+    dense,
+    leading_columns,
+)
+from overparam.solvers._inverses import (
     CholeskyInverse,
-    SpectralInverse,
+    Inverse,
     cholesky_inverse,
-    rank_cutoff,
+    deflated_inverse,
     spectral_inverse,
 )
-from overparam.solvers._spectrum import can_trust, decompose_by_rule
-from overparam.solvers._stream import Member, Stream, dense
+from overparam.solvers._spectrum import can_trust, decompose_by_rule, rank_cutoff
 from overparam.threat import lp_norm
 
 _FACTOR_BYTES = 2**27
 """Factors that wait for refinement are worked off whenever they fill this many bytes."""
 _THREADED_WIDTH = 2000
-_QR_BLOCK_ENTRIES = 2**18
+"""Narrower matrices are factored faster on one BLAS thread."""
 _COPIES_BY_RULE = 8
+"""An SVD and two QR factorisations hold about this many copies of their matrix."""
 _DEFLATED_ASPECT = 20
 """Up to this length for each unit of width, deflation's own passes cost less than an SVD."""
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """A least-squares fit and its evidence."""
-
-    coef: Array
-    """Shape (n_targets, n_features)."""
-    intercept: Array
-    """Shape (n_targets,)."""
-    train_risk: float
-    rank: float
-    """The numerical rank of the (centred) matrix; NaN if the method does not find it."""
-    route: str = ""
-    """``"cholesky"``, ``"svd"``, ``"cg"`` or ``"lsmr"`` for this package's own solver."""
-
-
-Inverse = CholeskyInverse | DeflatedInverse | SpectralInverse
 
 
 @dataclass(eq=False)
@@ -134,8 +126,9 @@ def solve_path(design: Design, alpha: float = 0.0) -> list[Solution]:
 
 def _without_constants(design: Design) -> Design:
     """Return the design with exact zeros in the columns that are only rounding."""
-    if design.rounding is None or (live := design.rounding.signal > 0).all():
+    if design.rounding is None or not design.rounding.sizes[design.rounding.signal == 0].any():
         return design
+    live = design.rounding.signal > 0
 
     def columns(count: int) -> Iterator[Block]:
         start = 0
@@ -158,8 +151,8 @@ def _centring_noise(design: Design, size: Size) -> Array:
     if offsets is None or (m > n and design.rounding):
         return np.zeros(min(size))
     if m <= n:
-        return EPS * math.sqrt(n) * np.abs(offsets[:m])
-    return np.full(n, EPS * lp_norm(offsets[:m], 2))
+        return DOUBLE_ERROR * math.sqrt(n) * np.abs(offsets[:m])
+    return np.full(n, DOUBLE_ERROR * lp_norm(offsets[:m], 2))
 
 
 def _solve_by_rule(design: Design, task: _Task, rounding: Rounding) -> None:
@@ -180,7 +173,7 @@ def _solve_by_rule(design: Design, task: _Task, rounding: Rounding) -> None:
 
     # A QR factorisation errs in each column by a share of that column, whatever the others are.
     reduced = np.empty((0, m + targets.shape[1]))
-    for rows in slices(n, max(m, _QR_BLOCK_ENTRIES // m)):
+    for rows in slices(n, max(m, QR_BLOCK_ENTRIES // m)):
         reduced = np.vstack([reduced, np.c_[matrix(rows), targets[rows]]])
         if len(reduced) > reduced.shape[1]:
             reduced = np.linalg.qr(reduced, mode="r")
@@ -195,20 +188,6 @@ def path_memory(sizes: Sequence[Size]) -> float:
     gram_and_factor = 3.0 * max(min(size) for size in sizes) ** 2
     tall_base = max((2.0 * n * m for n, m in sizes if m <= n), default=0.0)
     return 8 * (gram_and_factor + tall_base + 2.0 * sum(map(sum, sizes)))
-
-
-def leading_columns(design: Design, count: int) -> Block:
-    """Return at least the first ``count`` columns of the base as one matrix."""
-    blocks: list[Block] = []
-    covered = 0
-    for block in design.columns(count):
-        if block.shape[1] >= count and not blocks:
-            return block
-        blocks.append(block[:, : count - covered])
-        covered += block.shape[1]
-        if covered >= count:
-            break
-    return np.hstack(blocks)
 
 
 def _solve_tall(stream: Stream, tasks: list[_Task]) -> None:

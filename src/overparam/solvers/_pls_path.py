@@ -7,6 +7,7 @@ from overparam._typing import Array
 from overparam.threat import lp_norm
 
 _EXHAUSTED = 1e-12
+"""A column whose correlation with the residual is below this has only rounding to add."""
 
 
 def pls_path(X: Array, y: Array, counts: Array, rounding: Rounding | None = None) -> Array:

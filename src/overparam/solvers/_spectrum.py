@@ -15,7 +15,7 @@ from overparam._arrays import EPS
 from overparam._rounding import Rounding, noise_gain
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array
-from overparam.solvers._factors import rank_cutoff, svd
+from overparam.solvers._design import QR_PANEL
 from overparam.threat import lp_norm
 
 # The eigenvectors of a Gram matrix err by about eps over its least relative eigenvalue. Leverages
@@ -23,7 +23,6 @@ from overparam.threat import lp_norm
 _LEAST_EIGENVALUE_WIDE, _LEAST_EIGENVALUE_TALL = 1e-6, 1e-4
 _THREADED_SIZE = 1000
 """Smaller matrices are factored faster on one BLAS thread."""
-_QR_PANEL = 32
 _MAX_LEAK = 1e-6
 """The share of a long column's coefficient that may come from rounding beside a short column."""
 _DAMPING = 100
@@ -150,6 +149,20 @@ def decompose_by_rule(X: Array, n_rows: int, rounding: Rounding) -> Spectrum:
     return Spectrum(left, values / unit, unit, None, rows)
 
 
+def rank_cutoff(shape: tuple[int, int]) -> float:
+    """Return the share of the largest singular value below which one counts as zero."""
+    return max(*shape, 16) * EPS
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Return the thin SVD, from the slower LAPACK driver if the fast one does not converge."""
+    try:
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)  # Other threads can run.
+    except linalg.LinAlgError:
+        left, values, right = linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+    return left, values, right
+
+
 def _signal_svd(X: Array, errors: Array, n_rows: int) -> tuple[Array, Array, Array]:
     """Return the SVD up to the last direction that errors of these sizes could not have made."""
     left, values, right = svd(X)
@@ -182,7 +195,7 @@ def _from_svd(X: Array, is_centred: bool) -> Spectrum:
     # The triangle of a QR factorisation has the same left vectors, for a fraction of the work.
     is_wide = m >= 2 * n
     with single_threaded_blas(when=min(n, m) < _THREADED_SIZE):
-        square = np.triu(lapack.dgeqrt(min(_QR_PANEL, n), X.T)[0][:n]).T if is_wide else X
+        square = np.triu(lapack.dgeqrt(min(QR_PANEL, n), X.T)[0][:n]).T if is_wide else X
         left, values, right = svd(square)
     kept = (values > rank_cutoff((n, m)) * values[0]) & (np.arange(len(values)) < n - is_centred)
     unit, left, values = float(values[0]) or 1.0, left[:, kept], values[kept]

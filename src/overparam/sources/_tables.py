@@ -9,7 +9,7 @@ import numpy as np
 
 from overparam._arrays import slices
 from overparam._digest import digest
-from overparam._rounding import column_spread
+from overparam._rounding import Rounding, column_spread, levelled
 from overparam._typing import Array, Indices, MatrixLike
 from overparam._validation import (
     as_array_with_gaps,
@@ -259,7 +259,8 @@ class InputsDraw(TableDraw):
     ) -> None:
         super().__init__(source, sizes, rng := np.random.default_rng(seed))
         self.model_seed = int(rng.integers(2**32))
-        self.X, self.divisors = source.preprocessed(source.X, self.train)
+        X, self.divisors = source.preprocessed(source.X, self.train)
+        self.X = levelled(X)
         self.X_test = self.X[self.test]
 
     def training_inputs(self, size: Size) -> tuple[Array, Array]:
@@ -327,6 +328,18 @@ class Columns(TableSource):
         self.X = np.asfortranarray(self.X)
         unit = 1.0 if standardize else safe_unit(np.nan_to_num(self.X) if impute else self.X)
         self.unit = 1.0 if _SAFE_SIZES[0] < unit < _SAFE_SIZES[1] else unit
+        self._rounding: dict[bool, Rounding] = {}
+
+    def rounding(self, fit_intercept: bool) -> Rounding:
+        """Return the rounding of the raw columns, on the rows that a repeat may train on."""
+        if fit_intercept not in self._rounding:
+            fixed = self.hold_out.fixed
+            X = self.X if fixed is None else self.X[fixed.train]
+            if self.impute:
+                # A mean has more digits than the cells that it stands for.
+                X = np.where(np.isnan(X), np.nan_to_num(np.fmax.reduce(X)), X)
+            self._rounding[fit_intercept] = Rounding.of(X, fit_intercept)
+        return self._rounding[fit_intercept]
 
     def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "ColumnsDraw":
         return ColumnsDraw(self, sizes, seed)
@@ -379,8 +392,12 @@ class ColumnsDraw(TableDraw):
             for block in self._gather(train[rows], n_features):
                 yield block.T if unit == 1 else block.T / unit
 
-        scales = dict.fromkeys(self.sizes, unit)
-        return NestedRows(columns, self.source.duplicates[train], self.source.y[train], scales)
+        def rounding(fit_intercept: bool) -> Rounding:
+            raw = self.source.rounding(fit_intercept).select(self.columns)
+            return raw.divided(unit if self.divisors is None else self.divisors)
+
+        duplicates, scales = self.source.duplicates[train], dict.fromkeys(self.sizes, unit)
+        return NestedRows(columns, duplicates, self.source.y[train], scales, rounding)
 
     def threat_at(self, threat: Threat, size: Size) -> Threat:
         return self._in_model_units(threat.select(self.columns[: size.n_features]), size.n_features)

@@ -1,7 +1,9 @@
-"""The threat as a value."""
+"""The threat as a value, and how it finds the columns that it names."""
 
 import math
-from collections.abc import Sequence
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
@@ -10,8 +12,13 @@ from numpy.typing import ArrayLike
 
 from overparam._rounding import column_spread
 from overparam._typing import Array, Indices, Mask, MatrixLike
-from overparam._validation import as_finite_array, check_count, check_number, column_names
-from overparam.threat._columns import read_frozen, reordering, row_labels, unfrozen
+from overparam._validation import (
+    as_finite_array,
+    check_count,
+    check_number,
+    column_names,
+    unknown_column,
+)
 from overparam.threat._norms import check_norm, dual_exponent, keep_largest, lp_norm, maximiser
 
 
@@ -59,8 +66,8 @@ class Threat:
     def __post_init__(self) -> None:
         names = self.feature_names
         if names is None:
-            names = row_labels(self.scale) or row_labels(self.basis)
-        frozen, mask = read_frozen(self.frozen)
+            names = _row_labels(self.scale) or _row_labels(self.basis)
+        frozen, mask = _read_frozen(self.frozen)
         checked: dict[str, Any] = {
             "p": check_norm(self.p),
             "radius": check_number(self.radius, "radius"),
@@ -74,7 +81,7 @@ class Threat:
             checked["scale"] = _masked(checked["scale"], mask)
         if self.max_features is not None:
             checked["max_features"] = check_count(self.max_features, "max_features")
-        if row_labels(self.basis) not in (None, checked["feature_names"]):
+        if _row_labels(self.basis) not in (None, checked["feature_names"]):
             raise ValueError("scale and basis label their features differently; use one order.")
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -176,7 +183,7 @@ class Threat:
             threat = replace(self, scale=scale, frozen=())
         if names is None or self.feature_names is None or self.feature_names == tuple(names):
             return threat
-        return threat.select(reordering(self.feature_names, names))
+        return threat.select(_reordering(self.feature_names, names))
 
     def select(self, columns: Indices | slice) -> Self:
         """Return the threat on some of its features. Call `for_features` first."""
@@ -230,7 +237,7 @@ class Threat:
         """Return the threat in the order of labelled coefficients."""
         if isinstance(coef, np.ndarray):
             return self
-        names = column_names(coef) or row_labels(coef)
+        names = column_names(coef) or _row_labels(coef)
         return self if names is None else self.for_features(len(names), names)
 
     def _lengths(self) -> dict[str, int]:
@@ -251,7 +258,7 @@ class Threat:
         return vectors if self.scale is None else vectors * self.scale
 
     def _scale_with_frozen(self, n_features: int, names: Sequence[str] | None) -> Array:
-        return unfrozen(self.frozen, n_features, names) * (
+        return _unfrozen(self.frozen, n_features, names) * (
             1.0 if self.scale is None else self.scale
         )
 
@@ -264,6 +271,98 @@ def check_threat(threat: object) -> Threat:
             "or Threat.relative(X)."
         )
     return threat
+
+
+def project(z: Array, threat: Threat) -> Array:
+    """Return each ``z``, along the last axis, moved inside the threat's ball if it lies outside.
+
+    The result is the nearest allowed point for p = 1, 2 and infinity. Other norms shrink it
+    towards zero. `Threat.push_forward` turns it into an input change.
+    """
+    z = keep_largest(z, threat.max_features)
+    if threat.p == math.inf:
+        return np.clip(z, -threat.radius, threat.radius)
+    if threat.p == 1:
+        magnitudes = np.abs(z)
+        totals = np.cumsum(np.sort(magnitudes)[..., ::-1], axis=-1)
+        levels = (totals - threat.radius) / np.arange(1, z.shape[-1] + 1)
+        z = np.sign(z) * np.maximum(magnitudes - levels.max(axis=-1, keepdims=True, initial=0), 0)
+    # For p = 1 this only removes what rounding left outside.
+    norms = lp_norm(z, threat.p)[..., None]
+    return z * np.divide(threat.radius, norms, out=np.ones_like(norms), where=norms > threat.radius)
+
+
+def distinct_labels(threats: Sequence[Threat]) -> list[str]:
+    """Return the threats' labels, numbered where two would be the same."""
+    totals, seen = Counter(threat.label for threat in threats), Counter[str]()
+    labels = []
+    for label in (threat.label for threat in threats):
+        seen[label] += 1
+        labels.append(f"{label} ({seen[label]})" if totals[label] > 1 else label)
+    return labels
+
+
+def _row_labels(values: Any) -> tuple[str, ...] | None:
+    """Return the index of a pandas object, unless it only counts the rows."""
+    if not hasattr(values, "iloc") or list(values.index) == list(range(len(values))):
+        return None
+    return tuple(map(str, values.index))
+
+
+def _reordering(ours: Sequence[str], wanted: Sequence[str]) -> Indices:
+    """Return the position among a threat's names of each of the data's."""
+    positions = {name: index for index, name in enumerate(ours)}
+    if missing := [name for name in wanted if name not in positions]:
+        raise ValueError(
+            f"The threat has no entry for column {missing[0]!r}; build it from the same "
+            "columns as the data, or from an unlabelled array."
+        )
+    if len(set(wanted)) < len(wanted):
+        raise ValueError(
+            "Some columns share a name, so the threat cannot be matched to them; rename them, "
+            "or give the threat in the order of the data."
+        )
+    return np.array([positions[name] for name in wanted])
+
+
+def _read_frozen(frozen: Any) -> tuple[tuple[int | str, ...], Mask | None]:
+    """Return the positions and names in ``frozen``, or else the unlabelled mask that it is."""
+    if isinstance(frozen, str) or not isinstance(frozen, Iterable):
+        frozen = () if frozen is None else [frozen]
+    items = list(frozen)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if (labels := _row_labels(frozen)) is None:
+            return (), np.array(items)
+        items = [label for label, item in zip(labels, items, strict=True) if item]
+    for item in items:
+        if isinstance(item, bool) or not isinstance(item, str | numbers.Integral):
+            raise ValueError(
+                f"frozen holds {item!r}; use whole-number positions, column names as text, "
+                "or a mask of True and False."
+            )
+    return tuple(str(item) if isinstance(item, str) else int(item) for item in items), None
+
+
+def _unfrozen(frozen: Sequence[int | str], n_features: int, names: Sequence[str] | None) -> Array:
+    """Return 0 for each frozen feature and 1 for the others."""
+    free = np.ones(n_features)
+    chosen = {feature for feature in frozen if isinstance(feature, str)}
+    if chosen:
+        if names is None:
+            raise ValueError(
+                f"Frozen feature {min(chosen)!r} is a name but the columns have none; "
+                "use a DataFrame, or freeze by position."
+            )
+        if unknown := chosen.difference(names):
+            raise unknown_column(min(unknown), names)
+        free[[name in chosen for name in names]] = 0.0
+    for position in (feature for feature in frozen if not isinstance(feature, str)):
+        if not -n_features <= position < n_features:
+            raise ValueError(
+                f"Frozen feature {position} does not exist; use positions 0 to {n_features - 1}."
+            )
+        free[position] = 0.0
+    return free
 
 
 def _masked(scale: Any, mask: Mask) -> Array | None:

@@ -1,4 +1,8 @@
-"""Approximate inverses of ``S.T @ S + alpha * I`` that know how much refinement they need."""
+"""Approximate inverses of ``S.T @ S + alpha * I`` that know how much refinement they need.
+
+From the quickest to the most general: a Cholesky factor, the same with a null space filled in
+(deflation), and an SVD.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,19 +12,26 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from overparam._arrays import EPS
+from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Indices
-from overparam.solvers._lapack import cholesky_in_place, one_norm
+from overparam.solvers._design import Member, Stream
+from overparam.solvers._spectrum import svd
 
 # A Cholesky solve errs by at most about eps / rcond, and each refinement multiplies by that again.
 _RCOND_FOR_REFINEMENTS = (1e-5, 1e-9, 1e-12)
 # Along a null direction the error of a tiny ridge is beyond the reach of refinement.
 _RCOND_FOR_SINGULAR_RIDGE = 1e-10
 _MAX_REFINEMENTS = 8
-
-
-def rank_cutoff(shape: tuple[int, int]) -> float:
-    """Return the share of the largest singular value below which one counts as zero."""
-    return max(*shape, 16) * EPS
+_SAME_UNIT = 16
+"""Equilibrating a diagonal that varies less than this gains about a digit, for two passes."""
+_EASY_CONDITION = 30
+"""Up to this condition number, one solve through the Gram matrix is accurate to 1e-13."""
+_PIVOT_MARGIN = 8
+"""A pivot must stand this far above the rounding error of the Gram matrix."""
+_MOSTLY_RIDGE = 10
+"""An eigenvalue within this factor of the penalty may be the penalty alone."""
+_MAX_IMAGE_ENTRIES = 2**25
+"""Deflation holds the null vectors' products with the data, which may take 256 MiB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +89,9 @@ def cholesky_inverse(
 ) -> CholeskyInverse | None:
     """Factor ``gram + alpha * I``, or return None if the result could not be trusted.
 
-    Cholesky often succeeds on a singular matrix, so the condition estimate decides. Only the
-    upper triangle is read. ``magnitudes`` is the diagonal before any cancellation, which sets the
-    rounding error, and ``known`` a lower bound on the least eigenvalue of ``gram``.
+    Cholesky often succeeds on a singular matrix, so the condition estimate decides.
+    ``magnitudes`` is the diagonal before any cancellation, which sets the rounding error, and
+    ``known`` a lower bound on the least eigenvalue of ``gram``.
     """
     diagonal = gram.diagonal() if magnitudes is None else magnitudes
     smallest, largest = diagonal.min() + alpha, diagonal.max() + alpha
@@ -88,45 +99,54 @@ def cholesky_inverse(
         return None
     # The trace bounds the largest eigenvalue, so a good lower bound saves the estimate.
     safe = known > _RCOND_FOR_REFINEMENTS[0] * diagonal.sum()
-    if safe or largest < 16 * smallest:
-        row_scale, unit, factor = np.ones(len(gram)), largest, gram.copy().T
+    if safe or largest < _SAME_UNIT * smallest:
+        row_scale, unit, matrix = np.ones(len(gram)), largest, gram.copy() if alpha else gram
     else:
         # Columns in different units are no harder to factor, and must not look ill-conditioned.
         row_scale, unit = (diagonal + alpha) ** -0.5, 1.0
-        factor = np.multiply(gram * row_scale, row_scale[:, None], order="C").T
+        matrix = gram * row_scale
+        matrix *= row_scale[:, None]
     if alpha:
-        factor.flat[:: len(gram) + 1] += alpha * row_scale**2
-    norm = unit if safe else max(one_norm(factor), unit)
-    if not cholesky_in_place(factor):
+        matrix.flat[:: len(gram) + 1] += alpha * row_scale**2
+    if (factor := cholesky(matrix)) is None:
         return None
     if safe:
         return CholeskyInverse(factor, row_scale[:, None], len(gram), 0, known)
+    norm = max(float(np.linalg.norm(matrix, 1)), unit)
     rcond = reciprocal_condition(factor, norm)
     refinements = sum(not rcond >= limit for limit in _RCOND_FOR_REFINEMENTS)
     if refinements == len(_RCOND_FOR_REFINEMENTS) or rcond * smallest < cutoff**2 * largest:
         return None
     rank, least_eigenvalue = len(gram), rcond * norm / row_scale.max() ** 2
-    if least_eigenvalue < 10 * alpha:  # The penalty may be all that keeps it from zero.
-        rank, least_eigenvalue = pivoted_cholesky(gram, diagonal, cutoff)[2], 0.0
+    if least_eigenvalue < _MOSTLY_RIDGE * alpha:
+        rank, least_eigenvalue = _pivoted_cholesky(gram, diagonal, cutoff)[2], 0.0
         if rank < len(gram) and rcond < _RCOND_FOR_SINGULAR_RIDGE:
             return None
     return CholeskyInverse(factor, row_scale[:, None], rank, refinements, least_eigenvalue)
 
 
+def cholesky(matrix: Array) -> Array | None:
+    """Return the upper factor, from the upper triangle; None if it is not positive definite."""
+    try:
+        # NumPy lets other threads run, unlike SciPy, and reads this order faster.
+        return np.linalg.cholesky(matrix.T).T
+    except np.linalg.LinAlgError:
+        return None
+
+
 def solve_with_factor(factor: Array, rhs: Array) -> Array:
-    """Solve ``factor @ factor.T @ x = rhs`` for a lower Cholesky factor."""
-    half = lapack.dtrtrs(factor, rhs, lower=1)[0]
-    solution: Array = lapack.dtrtrs(factor, half, lower=1, trans=1)[0]
+    """Solve ``factor.T @ factor @ x = rhs``."""
+    solution: Array = lapack.dtrtrs(factor, lapack.dtrtrs(factor, rhs, trans=1)[0])[0]
     return solution
 
 
 def reciprocal_condition(factor: Array, norm: float) -> float:
-    """Estimate one over the condition number of a matrix, from its norm and its lower factor."""
+    """Estimate one over the condition number of a matrix, from its norm and its factor."""
     # LAPACK's estimate can overlook two nearly equal columns, which the pivots show.
-    return float(min(lapack.dpocon(factor, norm, uplo="L")[0], factor.diagonal().min() ** 2 / norm))
+    return float(min(lapack.dpocon(factor, norm)[0], factor.diagonal().min() ** 2 / norm))
 
 
-def pivoted_cholesky(
+def _pivoted_cholesky(
     gram: Array, diagonal: Array, cutoff: float
 ) -> tuple[Array, Indices, int, Array]:
     """Factor the equilibrated Gram matrix, as far as it stands clear of its rounding error.
@@ -137,8 +157,10 @@ def pivoted_cholesky(
     row_scale = visible / np.sqrt(np.where(visible, diagonal, 1.0))
     matrix = gram * row_scale * row_scale[:, None]
     # LAPACK takes the first pivot however small it is.
-    has_pivot = matrix.diagonal().max() > 8 * cutoff
-    factor, order, rank, _ = lapack.dpstrf(matrix.T, tol=8 * cutoff, lower=1, overwrite_a=1)
+    has_pivot = matrix.diagonal().max() > _PIVOT_MARGIN * cutoff
+    factor, order, rank, _ = lapack.dpstrf(
+        matrix.T, tol=_PIVOT_MARGIN * cutoff, lower=1, overwrite_a=1
+    )
     return factor, order - 1, int(rank * has_pivot), row_scale
 
 
@@ -159,23 +181,92 @@ def spectral_inverse(
     roots = np.sqrt(values**2 + alpha)
     conds = roots[0] / roots
     directions, reach = [rank], conds[-1]
-    if reach > 30 and wide:
+    if reach > _EASY_CONDITION and wide:
         # A step that reaches to a condition number c leaves rounding errors in the coefficients
         # that spoil predictions up to eps * c**2. Each step clears those of the one before.
         while reach > 1 and len(directions) <= _MAX_REFINEMENTS:
             directions.append(int(np.count_nonzero(conds <= reach)))
             reach *= 4 * EPS * reach
-    elif reach > 30:
+    elif reach > _EASY_CONDITION:
         # The first solve errs by eps * cond**2, and each refinement gains eps * cond.
         steps = math.ceil(math.log(reach) / -math.log(4 * EPS * reach))
         directions += [rank] * min(steps, _MAX_REFINEMENTS)
     return SpectralInverse(vectors / roots[:, None], tuple(directions), float(values[-1]))
 
 
-def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """Return the thin SVD, from the slower LAPACK driver if the fast one does not converge."""
-    try:
-        left, values, right = np.linalg.svd(matrix, full_matrices=False)  # Other threads can run.
-    except linalg.LinAlgError:
-        left, values, right = linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
-    return left, values, right
+@dataclass(frozen=True, eq=False)
+class DeflatedInverse:
+    """The pseudo-inverse, from a Gram matrix whose null space has been filled in."""
+
+    filled: CholeskyInverse
+    null: Array
+    route = "cholesky"
+
+    @property
+    def factor(self) -> Array:
+        return self.filled.factor
+
+    @property
+    def rank(self) -> int:
+        return len(self.null) - int(self.null.shape[1])
+
+    @property
+    def refinements(self) -> int:
+        return self.filled.refinements
+
+    @property
+    def least(self) -> float:
+        return self.filled.least
+
+    def solve(self, rhs: Array, step: int = 0) -> Array:
+        return self._project(self.filled.solve(self._project(rhs)))
+
+    def _project(self, vectors: Array) -> Array:
+        return vectors - self.null @ (self.null.T @ vectors)
+
+
+def deflated_inverse(
+    stream: Stream,
+    member: Member,
+    gram: Array,
+    magnitudes: Array,
+    noise: Array,
+    alpha: float,
+    cutoff: float,
+) -> DeflatedInverse | None:
+    """Return the pseudo-inverse if what is null for the Gram matrix is null for the data too.
+
+    Duplicate rows and one-hot columns are everyday data, and this costs far less than an SVD.
+    """
+    with single_threaded_blas():
+        factor, order, rank, row_scale = _pivoted_cholesky(gram, magnitudes, cutoff)
+        nullity = len(gram) - rank
+        if rank == 0 or not 0 < nullity * member.length <= _MAX_IMAGE_ENTRIES:
+            return None
+        kept, scale = order[:rank], row_scale[order[:rank], None]
+        leading = np.asfortranarray(factor[:rank, :rank])
+
+        def regress(products: Array) -> Array:
+            solved: Array = linalg.cho_solve((leading, True), scale * products[kept])
+            return scale * solved
+
+        # Each dropped column, less its regression on the kept ones, is a null vector. The Gram
+        # matrix gives the regression to eps * cond**2, and one step against the data mends that.
+        null = np.zeros((len(gram), nullity))
+        null[order[rank:], np.arange(nullity)] = 1
+        null[kept] -= regress(gram[:, order[rank:]])
+        image = np.zeros((member.length, nullity))
+        null[kept] -= regress(stream.multiply([member], [image], add=[null])[0])
+        null = linalg.qr(null, mode="economic")[0]
+        image[:] = 0
+        stream.multiply([member], [image], add=[null], project=False)
+        largest = gram.diagonal().max()
+        limits = np.maximum(cutoff**2 * largest, noise**2 @ null**2)
+        if np.any(np.einsum("ij,ij->j", image, image) > limits):
+            return None
+        filling = largest * (null @ null.T)
+        filled = cholesky_inverse(gram + filling, alpha, cutoff, magnitudes + filling.diagonal())
+    return None if filled is None else DeflatedInverse(filled, null)
+
+
+Inverse = CholeskyInverse | DeflatedInverse | SpectralInverse
