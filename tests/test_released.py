@@ -86,8 +86,7 @@ def test_the_command_resumes_a_folder(cli, monkeypatch, name):
     assert stored.items() < pieces(name).items()
     after = tables(name)
     assert all(set(before[stem]) <= set(after[stem]) for stem in before)
-    # An audit's models now scale each fold by its own rows, so all its pieces have changed.
-    assert len(pieces(name)) == 3 or name == "audit"
+    assert len(pieces(name)) == len(stored) // REPEATS[name] * (REPEATS[name] + 1)
     # Pieces that are computed anew, under the folder's settings, agree with the stored ones.
     for piece in list(Path(name).rglob("piece-*")):
         piece.unlink()

@@ -38,6 +38,7 @@ from .sources import Latent as Latent
 from .sources import PowerLaw as PowerLaw
 from .sources import RandomFeatures as RandomFeatures
 from .sources import Source as Source
+from .splits import Folds as Folds
 from .sweeps import Curve as Curve
 from .sweeps import Forests as Forests
 from .sweeps import rebuild as rebuild

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from overparam._typing import Array
+from overparam._typing import Array, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +92,10 @@ class Loss(ABC):
         """Return the risk of `baseline` on the same targets."""
         return self.risk(self.baseline(y), y)
 
+    def left_out_baselines(self, y: Array, labels: Indices) -> Array:
+        """Return `baseline` without the rows of each label 0, 1, ...; ``y`` has two dimensions."""
+        return np.array([self.baseline(y[labels != label]) for label in range(labels.max() + 1)])
+
     def worst_error(self, interval: Interval, y: Array) -> Array:
         """Return the largest error that is attained."""
         return np.maximum(self.error(interval.lowest, y), self.error(interval.highest, y))
@@ -128,6 +132,11 @@ class SquaredError(Loss):
 
     def baseline(self, y: Array) -> Array:
         return np.asarray(y.mean(axis=0))
+
+    def left_out_baselines(self, y: Array, labels: Indices) -> Array:
+        mean = self.baseline(y)
+        sums = np.array([np.bincount(labels, column) for column in (y - mean).T])
+        return np.asarray(mean - (sums / (len(y) - np.bincount(labels))).T)
 
     def reported(self, risk: Array | float) -> Array:
         return np.sqrt(risk)

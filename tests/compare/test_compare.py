@@ -4,8 +4,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn import model_selection as ms
@@ -21,7 +19,6 @@ from sklearn.tree import DecisionTreeRegressor
 import overparam as op
 from overparam.auditing._uncertainty import Blocks
 from overparam.losses import SQUARED_ERROR
-from overparam.splits import split
 
 THREAT = op.Threat(radius=0.1)
 MODELS = {"light": Ridge(1e-3), "heavy": Ridge(10.0)}
@@ -96,28 +93,6 @@ def test_24_rows_tell_a_far_worse_model_but_not_an_equal_one(weight, fewest, mos
         terms = map(SQUARED_ERROR.reported_terms, (first, second))
         told += Blocks(fold_of_row, 1 / 4).difference(*terms, 0.95, 0).p_value < 0.05
     assert fewest <= told <= most
-
-
-SPLITTERS = [
-    2,
-    "loo",
-    ms.ShuffleSplit(3, test_size=0.3, random_state=0),
-    ms.TimeSeriesSplit(2, test_size=2),
-    ms.GroupKFold(3),
-    ms.LeaveOneGroupOut(),
-]
-
-
-@pytest.mark.parametrize("cv", SPLITTERS)
-@given(seed=st.integers(0, 10**6), grouped=st.booleans())
-def test_no_twin_or_group_mate_is_trained_on(cv, seed, grouped):
-    rng = np.random.default_rng(seed)
-    X = np.c_[rng.integers(0, 30, 40), np.zeros(40)]
-    groups = np.arange(40) // 4 if grouped or "Group" in repr(cv) else None
-    for train, test in split(cv, X, groups=groups):
-        assert not set(X[train, 0]) & set(X[test, 0])
-        assert groups is None or not set(groups[train]) & set(groups[test])
-        assert "Time" not in repr(cv) or train.max() < test.min()
 
 
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])

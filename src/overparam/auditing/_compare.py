@@ -1,16 +1,18 @@
 """Models side by side on held-out clean and worst-case error."""
 
+import numbers
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold
 
-from overparam._typing import Array, Estimator, Indices, MatrixLike
+from overparam._typing import Estimator, MatrixLike
 from overparam._validation import (
     as_array_with_gaps,
     as_finite_array,
@@ -18,30 +20,18 @@ from overparam._validation import (
     check_number,
     check_row_counts,
 )
-from overparam.auditing._comparison import Baseline, Comparison
-from overparam.auditing._fold_fits import (
-    HeldOutErrors,
-    Task,
-    groups_keyword,
-    open_checkpoint,
-    pieces_of,
-    run_digest,
-    run_fits,
-    stored_digest,
-    unshuffled,
-)
-from overparam.auditing._leave_one_out import has_formula, leave_one_out
-from overparam.auditing._uncertainty import Blocks, chance_of_shared_changes
+from overparam.auditing._baseline import Baseline
+from overparam.auditing._comparison import Comparison
+from overparam.auditing._fold_fits import FoldFits, Piece, Task
+from overparam.auditing._uncertainty import Blocks
 from overparam.jobs import Progress
-from overparam.losses import SQUARED_ERROR, Loss
-from overparam.splits import FoldPlan, as_numbers, label_duplicates, label_groups, plan_folds
+from overparam.losses import SQUARED_ERROR
+from overparam.splits import Folds, label_groups, plan_folds
 from overparam.store import Checkpoint
 from overparam.threat import Threat, check_threat
 
-_SHARED_TRAINING = 2.0
-"""Two rows in different folds each train the other's model, which can double the variance."""
-_FEWEST_STRETCHES = 10
-"""Serial rows are judged in runs as long as their dependence, but in no fewer runs than this."""
+_RELEASED_SETTING = "digest of the models, data and folds"
+"""The only setting in a folder of release 0.1."""
 
 
 def compare(
@@ -77,7 +67,7 @@ def compare(
         that are predicted from earlier rows.
     groups : array of shape (n_samples,), optional
         Rows of one group stay together, whatever the splitter. Groups and twins also reach a
-        model whose own search takes groups.
+        model whose ``fit`` or search takes groups.
     times : array of shape (n_samples,), optional
         When each row was measured, as dates or numbers. By default, the rows are in time order.
     confidence : float, default=0.95
@@ -110,155 +100,80 @@ def compare(
     'exact'
     """
     check_number(confidence, "confidence", low=0.01, high=1 - 1e-12)
-    task = _checked_task(models, X, y, groups, threat, seed)
-    cv = list(cv) if isinstance(cv, Iterator) else cv
-    plan = plan_folds(cv, task.X, task.y, task.groups, seed=task.seed, times=times)
-    digest = "" if checkpoint is None else _digest(task, plan)
-    if stored_digest(checkpoint) not in (None, digest) and times is None:
-        plan, digest = _as_released(task, cv, stored_digest(checkpoint)) or (plan, digest)
-    options: dict[str, Any] = {
-        "checkpoint": open_checkpoint(checkpoint, digest),
-        "digest": digest,
-        "n_jobs": n_jobs,
-    }
-    found = _assess(task, plan, confidence, progress=progress, **options)
+    task = _checked_task(models, X, y, groups, times, threat, seed)
+    folder = None if isinstance(checkpoint, Checkpoint) else checkpoint
+    stored = {} if folder is None else Checkpoint.stored_settings(folder) or {}
+    if _RELEASED_SETTING in stored and isinstance(cv, numbers.Integral):
+        cv = KFold(int(cv))  # That run goes on with its own folds, which were not shuffled.
+    plan = plan_folds(cv, task.X, task.y, task.groups, seed=task.seed, times=task.times)
+    fits, released = _resumed(FoldFits(task, plan, None, n_jobs), checkpoint, stored)
+
+    found = _assess(fits, list(task.models), confidence, released, progress)
+    if released and not found.beats_baseline:
+        # Whether the best model has found a signal depends on predictions, which 0.1 did not keep.
+        for name, anew in replace(fits, checkpoint=None).run([found.best], {})[0].items():
+            whole = replace(found.errors[name], prediction=anew.prediction)
+            found = replace(found, errors=found.errors | {name: whole})
     if found.failures:
         warnings.warn(_reasons(found.failures), FitFailedWarning, stacklevel=2)
-    if not (found.baseline.folds_leak and found.is_ahead(found.best)):
+    if not found.needs_time_order:
         return found
-    # The folds are the user's to choose, but a claim to beat the mean needs honest ones.
-    alone = replace(task, models={found.best: task.models[found.best]})
+    # The folds are the user's to choose, but a claim to beat the mean needs some that do not leak.
     try:
-        later = plan_folds("time", task.X, task.y, task.groups, times=times)
-        options["digest"] = f"{digest}-time-{list(task.models).index(found.best)}"
-        return replace(
-            found, in_time_order=_assess(alone, later, found.selection_confidence, **options)
+        count = min(Folds().count, plan.dependence.count - 1)
+        later = plan_folds(
+            Folds(count, order="time"), task.X, task.y, task.groups, times=task.times
         )
+        check = _assess(replace(fits, plan=later), [found.best], found.selection_confidence, {})
     except ValueError:
-        return found
+        return found  # The model cannot be fitted to so few earlier rows, and nothing is claimed.
+    return replace(found, in_time_order=check)
 
 
-def _assess(task: Task, plan: FoldPlan, confidence: float, **options: Any) -> Comparison:
-    rows, loss, dependence = np.concatenate(plan.tests), SQUARED_ERROR, plan.dependence
-    refitted = _refitted(task, plan)
-    parts = {
-        name: []
-        if name in refitted
-        else [HeldOutErrors.of(leave_one_out(model, task.X, task.y, task.threat), rows)]
-        for name, model in task.models.items()
+def _resumed(
+    fits: FoldFits, checkpoint: str | os.PathLike[str] | Checkpoint | None, stored: dict[str, Any]
+) -> tuple[FoldFits, dict[Piece, str]]:
+    """Return the fits with their checkpoint open, and the pieces that 0.1 left in it."""
+    if isinstance(checkpoint, Checkpoint | None):
+        fits = replace(fits, checkpoint=checkpoint)
+        return fits, fits.released_pieces() or {}
+    if _RELEASED_SETTING in stored:
+        fits = replace(fits, checkpoint=Checkpoint(checkpoint, stored))
+        if (released := fits.released_pieces()) is not None:
+            return fits, released
+    # Further repeats begin with the same fold, and other folds do not.
+    settings = {
+        "digest of the models and data": fits.task.digest,
+        "first fold": fits.rows_digest(0),
     }
-    pieces, failures = pieces_of(task, refitted, plan), {}
-    has_ties = task.groups is not None or dependence.count < len(task.y)
-    bundles = dependence.bundles if has_ties else None
-    redefined = frozenset() if options["checkpoint"] is None else _redefined(task, plan)
-    outcomes = run_fits(task, pieces, bundles, redefined=redefined, **options)
-    for piece, outcome in zip(pieces, outcomes, strict=True):
-        if isinstance(outcome, str):
-            failures.setdefault(piece.model, outcome)
-        else:
-            parts[piece.model].append(outcome)
-    if len(failures) == len(parts):
-        raise ValueError(f"No model is left to compare. {_reasons(failures)}")
+    return replace(fits, checkpoint=Checkpoint(checkpoint, settings)), {}
 
-    errors = {name: HeldOutErrors.joined(parts[name]) for name in parts if name not in failures}
-    fold_of_row = np.repeat(np.arange(len(plan)), [len(test) for test in plan.tests])
-    baseline = _baseline(task.y, plan, errors, loss, fold_of_row)
-    n_trained = (
-        len(plan) * len(task.y) - len(rows) if plan.trains is None else sum(map(len, plan.trains))
-    )
+
+def _assess(
+    fits: FoldFits,
+    names: Sequence[str],
+    confidence: float,
+    released: dict[Piece, str],
+    progress: Progress | None = None,
+) -> Comparison:
+    errors, failures = fits.run(names, released, progress)
+    if not errors:
+        raise ValueError(f"No model is left to compare. {_reasons(failures)}")
+    plan = fits.plan
+    baseline = Baseline.of(fits.task.y, plan, SQUARED_ERROR)
     return Comparison(
-        threat=task.threat,
-        loss=loss,
+        threat=fits.task.threat,
+        loss=baseline.loss,
         errors=errors,
-        rows=rows,
-        fold_of_row=fold_of_row,
+        rows=plan.rows,
+        fold_of_row=plan.fold_of_row,
         scheme=plan.scheme,
         assessment=plan.description,
-        blocks=baseline.blocks if len(plan) == 1 else Blocks(fold_of_row, len(rows) / n_trained),
+        blocks=baseline.blocks if len(plan) == 1 else Blocks(plan.fold_of_row, plan.overlap),
         baseline=baseline,
         failures=failures,
         confidence=confidence,
     )
-
-
-def _baseline(
-    y: Array, plan: FoldPlan, errors: dict[str, HeldOutErrors], loss: Loss, fold_of_row: Indices
-) -> Baseline:
-    y, rows, dependence = y.reshape(len(y), -1), np.concatenate(plan.tests), plan.dependence
-    constants = np.array([loss.baseline(y[train]) for train, _ in plan])[fold_of_row]
-    places, chances = dependence.places[rows], None
-    is_forward = plan.is_forward
-    inflation = 1.0 if is_forward or len(plan) == 1 else _SHARED_TRAINING
-    if dependence.is_serial and is_forward:
-        # One row stands for each bundle, in time order.
-        tested = np.unique(places, return_index=True)[1]
-        chances = {
-            name: chance_of_shared_changes(
-                y[rows[tested]], each.prediction[tested], fold_of_row[tested]
-            )
-            for name, each in errors.items()
-        }
-        places = places // max(1, min(dependence.reach, len(tested) // _FEWEST_STRETCHES))
-    elif len(plan) > 1:
-        # Bartlett's factor for the dependence that a short table can neither show nor rule out.
-        inflation *= (1 + dependence.doubt) / (1 - dependence.doubt)
-    return Baseline(
-        errors=loss.error(constants, y[rows]),
-        blocks=Blocks.of_rows(places, inflation),
-        largest_target=float(np.abs(y).max()),
-        chance_of_trend=chances,
-        folds_leak=dependence.is_serial and not is_forward,
-    )
-
-
-def _refitted(task: Task, plan: FoldPlan) -> list[str]:
-    """Return the models that no formula spares their fits."""
-    if plan.trains is not None or task.groups is not None:
-        return list(task.models)
-    names = [name for name, model in task.models.items() if not has_formula(model, task.X)]
-    # The formula leaves out duplicates together, but not other twins.
-    is_apt = len(names) == len(task.models) or _has_only_duplicates(task, plan)
-    return names if is_apt else list(task.models)
-
-
-def _has_only_duplicates(task: Task, plan: FoldPlan) -> bool:
-    count = plan.dependence.count
-    return count == len(task.y) or count == _duplicates(task).max() + 1
-
-
-def _duplicates(task: Task) -> Indices:
-    return label_duplicates(as_numbers(task.X))
-
-
-def _digest(task: Task, plan: FoldPlan) -> str:
-    return run_digest(task, pieces_of(task, _refitted(task, plan), plan))
-
-
-def _as_released(task: Task, cv: Any, stored: str | None) -> tuple[FoldPlan, str] | None:
-    """Return the folds and digest with which to resume a folder of release 0.1, if it is one.
-
-    That release did not shuffle a number of folds, and knew no twins but duplicates.
-    """
-    try:
-        released = plan_folds(unshuffled(cv), _duplicates(task)[:, None], task.y, task.groups)
-    except ValueError:
-        return None
-    if (digest := _digest(task, released)) != stored:
-        return None
-    return plan_folds(unshuffled(cv), task.X, task.y, task.groups), digest
-
-
-def _redefined(task: Task, plan: FoldPlan) -> frozenset[str]:
-    """Return the models whose pieces from release 0.1 no longer serve, even on the same rows."""
-    dependence = plan.dependence
-    # Serial rows change the folds that models make, and are judged by their predictions too.
-    if dependence.is_serial:
-        return frozenset(task.models)
-    if task.groups is None:
-        is_same = _has_only_duplicates(task, plan)
-    else:
-        is_same = dependence.count == task.groups.max() + 1
-    return frozenset(() if is_same else (n for n, m in task.models.items() if groups_keyword(m)))
 
 
 def _reasons(failures: dict[str, str]) -> str:
@@ -266,7 +181,7 @@ def _reasons(failures: dict[str, str]) -> str:
 
 
 def _checked_task(
-    models: Any, X: MatrixLike, y: MatrixLike, groups: Any, threat: Threat, seed: int
+    models: Any, X: MatrixLike, y: MatrixLike, groups: Any, times: Any, threat: Threat, seed: int
 ) -> Task:
     if not isinstance(models, Mapping) or not models:
         raise ValueError('models must map names to regressors, such as {"ridge": Ridge()}.')
@@ -288,4 +203,5 @@ def _checked_task(
     check_row_counts(X.shape[0], len(targets))
     labels = None if groups is None else label_groups(groups, len(targets))
     named = {str(name): model for name, model in models.items()}
-    return Task(named, X, targets, labels, threat, check_count(seed, "seed", low=0))
+    times = None if times is None else np.asarray(times)
+    return Task(named, X, targets, labels, times, threat, check_count(seed, "seed", low=0))

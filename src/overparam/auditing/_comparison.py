@@ -1,5 +1,6 @@
 """The outcome of a comparison, and what it means for the choice of a model."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from overparam._options import option
 from overparam._text import format_number, join_words
 from overparam._typing import Array, DataFrame, Indices
 from overparam._validation import as_non_negative, check_choice
+from overparam.auditing._baseline import Baseline
 from overparam.auditing._fold_fits import HeldOutErrors
 from overparam.auditing._result import default_radii
 from overparam.auditing._uncertainty import Blocks, Estimate
@@ -36,30 +38,6 @@ _SOLVER_ERROR = 1e-10
 """Fits that are the same in theory differ by up to this share of the baseline's error."""
 _PREDICTION_STEPS = 16
 """The rounding of a prediction, in steps of the precision of the largest target."""
-
-
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """The model that ignores its input, and what a claim to beat it must pass.
-
-    Attributes
-    ----------
-    errors : ndarray of shape (test rows of every fold, n_targets)
-    blocks : Blocks
-        The independent rows. They give this one test far more degrees of freedom than the folds.
-    largest_target : float
-    chance_of_trend : dict or None
-        If serial rows were assessed in time order, for each model, the p-value that it shares
-        no more with the target than a trend or a season.
-    folds_leak : bool
-        Whether serial rows had their neighbours among the training rows.
-    """
-
-    errors: Array
-    blocks: Blocks
-    largest_target: float
-    chance_of_trend: dict[str, float] | None
-    folds_leak: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -157,32 +135,35 @@ class Comparison:
         """The other models whose worst case the data cannot tell from that of `best`."""
         return tuple(name for name, word in self.standings.items() if word not in ("best", "worse"))
 
-    @property
+    @cached_property
     def beats_baseline(self) -> bool:
         """Whether the data show that `best` does better under the threat than the mean."""
         if self.baseline.folds_leak:
-            return self.in_time_order is not None and self.in_time_order.beats_baseline
-        return self.is_ahead(self.best) and self._follows_changes(self.best)
+            is_confirmed = self.in_time_order is not None and self.in_time_order.beats_baseline
+            return is_confirmed and self._is_ahead(self.best)
+        return self._is_surely_ahead(self.best)
 
     @property
     def recommended(self) -> str | None:
-        """`best` if it beats the mean; else the model that predicts the mean, if it is good."""
-        if self.beats_baseline:
+        """The model to use, or None if none of them is of use.
+
+        It is `best` if that beats the mean, or if it has the lower worst case and its predictions
+        follow the target beyond chance. Otherwise it is the model that predicts the mean.
+        """
+        if self._best_is_of_use:
             return self.best
         return next((name for name in self._baselines if self.standings[name] != "worse"), None)
 
-    def is_ahead(self, model: str, metric: str | None = None) -> bool:
-        """Return whether a model is clearly ahead of the mean on these folds, leaking or not."""
-        size = self._size(model, metric)
-        if self._is_tied(self._baseline_size, size):
-            return False
-        is_far = self._is_far_worse(self._baseline_size, size)
-        return is_far or self.above_the_mean(model, metric).high < 0
+    @property
+    def needs_time_order(self) -> bool:
+        """Whether `best` seems of use, on folds that mix rows with their neighbours."""
+        return self.baseline.folds_leak and self._seems_of_use
 
     @property
     def verdict(self) -> str:
         """Which model to use and how sure that is, in plain words."""
-        return " ".join([*self._recommendation(), *self._notes_on_time(), *self._cautions()])
+        parts = self._recommendation(), self._doubts(), self._notes_on_time(), self._cautions()
+        return " ".join(itertools.chain(*parts))
 
     @property
     def table(self) -> DataFrame:
@@ -228,11 +209,12 @@ class Comparison:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's clean and worst-case error, and return the axes."""
-        return plot_comparison(self.table, ax=ax)
+        return plot_comparison(self.table, loss=self.loss, ax=ax)
 
     def plot_curves(self, ax: "Axes | None" = None, *, radii: ArrayLike | None = None) -> "Axes":
         """Draw `curve`, and return the axes."""
-        return plot_radius_curves(self.curve(radii), self.baseline_risk, self.threat.radius, ax=ax)
+        curve, radius = self.curve(radii), self.threat.radius
+        return plot_radius_curves(curve, self.baseline_risk, radius, loss=self.loss, ax=ax)
 
     def __repr__(self) -> str:
         return f"{self._table[[*self._metrics, 'evidence']]}\n{self.verdict}"
@@ -263,8 +245,18 @@ class Comparison:
 
     def _size(self, model: str, metric: str | None = None) -> float:
         """Return a model's reported error, which is 0 if it is only rounding."""
-        size = float(self.loss.reported(self._losses_in(model, metric).mean()))
-        return size if size > self._rounding else 0.0
+        return self._sizes[model][metric or f"adversarial_{self.loss.key}"]
+
+    @cached_property
+    def _sizes(self) -> dict[str, dict[str, float]]:
+        def size(losses: Array) -> float:
+            reported = float(self.loss.reported(losses.mean()))
+            return reported if reported > self._rounding else 0.0
+
+        return {
+            name: {metric: size(losses[risk]) for metric, risk in self._metrics.items()}
+            for name, losses in self._losses.items()
+        }
 
     @cached_property
     def _baseline_size(self) -> float:
@@ -272,7 +264,7 @@ class Comparison:
 
     @cached_property
     def _rounding(self) -> float:
-        largest = np.asarray(self.baseline.largest_target)
+        largest = np.asarray(np.abs(self.baseline.y).max())
         step = self.loss.error(largest * (1 + _PREDICTION_STEPS * EPS), largest)
         return _SOLVER_ERROR * self._baseline_size + float(step)
 
@@ -342,12 +334,40 @@ class Comparison:
         return size <= least * (1 + _TIE) + self._rounding
 
     def _is_far_worse(self, size: float, least: float) -> bool:
-        has_rows = self.baseline.blocks.labels.max() + 1 >= _FEWEST_FOR_FAR_WORSE
-        return bool(has_rows) and size >= _FAR_WORSE * least
+        has_rows = self.baseline.blocks.count >= _FEWEST_FOR_FAR_WORSE
+        return has_rows and size >= _FAR_WORSE * least
 
-    def _follows_changes(self, model: str) -> bool:
-        chances = self.baseline.chance_of_trend
-        return chances is None or chances[model] < (1 - self.confidence) / 2
+    def _is_ahead(self, model: str, metric: str | None = None) -> bool:
+        """Return whether a model's error is clearly below the mean's, whatever the cause."""
+        size = self._size(model, metric)
+        if self._is_tied(self._baseline_size, size):
+            return False
+        is_far = self._is_far_worse(self._baseline_size, size)
+        return is_far or self.above_the_mean(model, metric).high < 0
+
+    def _is_surely_ahead(self, model: str, metric: str | None = None) -> bool:
+        """Return whether it is ahead, and not through a trend that it shares by chance."""
+        is_ahead = self._is_ahead(model, metric)
+        return is_ahead and (self.baseline.series is None or self._shows_signal(model))
+
+    def _shows_signal(self, model: str) -> bool:
+        level = (1 - self.selection_confidence) / 2
+        return self.baseline.shows_signal(self.errors[model].prediction, level)
+
+    @property
+    def _is_futile(self) -> bool:
+        return self._is_tied(self._baseline_size, self._size(self.best))
+
+    @property
+    def _seems_of_use(self) -> bool:
+        is_lower = not self._is_futile
+        return is_lower and (self._is_surely_ahead(self.best) or self._shows_signal(self.best))
+
+    @cached_property
+    def _best_is_of_use(self) -> bool:
+        if self.baseline.folds_leak:
+            return self.in_time_order is not None and self.in_time_order._best_is_of_use
+        return self._seems_of_use
 
     # Words
 
@@ -363,44 +383,52 @@ class Comparison:
     def _recommendation(self) -> Iterator[str]:
         best, chosen, mean = self.best, self.recommended, self._baseline_in_words()
         sizes = self._sizes_in_words(best)
-        is_futile = self._is_tied(self._baseline_size, self._size(best))
+        lowest = f"the lowest worst-case error ({sizes})"
         if len(self.errors) == 1:
             yield f"Only the {best} model was assessed: worst-case {sizes}."
-            if not self.beats_baseline:
-                yield f"That is {'no' if is_futile else 'not clearly'} better than {mean}."
-        elif self.beats_baseline and self.tied:
-            yield f"Use the {best} model: it has the lowest worst-case error ({sizes}),"
+        elif self._best_is_of_use and self.tied:
+            yield f"Use the {best} model: it has {lowest},"
             yield f"but the data cannot tell it apart from {join_words(self.tied, 'or')}."
-        elif self.beats_baseline:
-            yield f"Use the {best} model: it clearly has the lowest worst-case error ({sizes})."
+        elif self._best_is_of_use:
+            yield f"Use the {best} model: it {'clearly ' * self.beats_baseline}has {lowest}."
         else:
             advice = f"Use the {chosen} model" if chosen else "Use none of these"
-            does = "does" if is_futile else "is shown to do"
+            does = "does" if self._is_futile else "is shown to do"
             yield f"{advice}: under this threat nothing here {does} better than {mean}."
-            if not is_futile:
-                yield f"The {best} model has the lowest worst-case error ({sizes}),"
-                yield f"but it is not clearly better than {self.loss.baseline_label}."
+            if not self._is_futile:
+                yield f"The {best} model has {lowest}."
             elif chosen is None:
                 yield f"The {best} model comes closest ({sizes})."
             elif alike := [name for name in (best, *self.tied) if name != chosen]:
                 yield f"The data cannot tell it apart from {join_words(alike, 'or')}."
-        if not (is_futile or self.is_ahead(best)):
-            yield "More rows could settle that."
+
+    def _doubts(self) -> Iterator[str]:
+        """Yield why the lead of `best` over the mean is not a claim to beat it."""
+        mean = self._baseline_in_words()
+        if self._is_futile:
+            if len(self.errors) == 1:
+                yield f"That is no better than {mean}."
+        elif not self._is_ahead(self.best):
+            if self._best_is_of_use:
+                yield "Its predictions follow the target beyond chance."
+            elif len(self.errors) > 1:
+                mean = self.loss.baseline_label
+            yield f"It is not clearly better than {mean}; more rows could settle that."
+        elif self.baseline.series is not None and not self.beats_baseline:
+            yield "It does not clearly follow the target's changes from row to row, so its lead"
+            yield "may come from an unrelated trend or season."
 
     def _notes_on_time(self) -> Iterator[str]:
-        if self.baseline.chance_of_trend is not None:
+        if self.baseline.series is not None:
             yield "The rows depend on their neighbours, so each was predicted from earlier ones."
-            if self.is_ahead(self.best) and not self.beats_baseline:
-                yield f"The {self.best} model does not clearly follow the target's changes from row"
-                yield "to row, so its lead may come from an unrelated trend or season."
         elif self.baseline.folds_leak:
             yield "The rows depend on their neighbours and these folds mix them, so the errors may"
             yield f"be too low; {option('cv', 'time')} assesses them in time order."
             if (check := self.in_time_order) is not None:
                 yield f"In that order the worst-case {self.loss.label} of {self.best} is"
                 yield f"{format_number(check._size(self.best))}, which is"
-                yield f"{'still' if check.beats_baseline else 'not clearly'} better than"
-                yield f"{check._baseline_in_words()}."
+                yield "still" if check.beats_baseline else "not shown to be"
+                yield f"better than {check._baseline_in_words()}."
 
     def _cautions(self) -> Iterator[str]:
         best, table, clean = self.best, self._table, self.loss.key
@@ -409,8 +437,7 @@ class Comparison:
             self.standings[sharpest] == "worse"
             and not self._is_tied(self._size(best, clean), self._size(sharpest, clean))
             and self._is_clearly_above(best, sharpest, clean)
-            and self.is_ahead(sharpest, clean)
-            and self._follows_changes(sharpest)
+            and self._is_surely_ahead(sharpest, clean)
             and not self.baseline.folds_leak
         ):
             low, high = (format_number(self._size(sharpest, metric)) for metric in self._metrics)

@@ -1,34 +1,32 @@
 """Fitting and auditing each model of a comparison on each fold."""
 
-import numbers
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import joblib
 import numpy as np
 from sklearn import get_config
 from sklearn.base import clone
-from sklearn.model_selection import KFold
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from overparam._digest import fingerprint
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam.auditing._audit import audit
+from overparam.auditing._leave_one_out import has_formula, leave_one_out
 from overparam.auditing._result import AuditResult
 from overparam.jobs import Progress, run_pieces
-from overparam.splits import FoldPlan, uses_groups
+from overparam.splits import FoldPlan, as_numbers, label_duplicates, uses_groups
 from overparam.store import Checkpoint
 from overparam.threat import Threat
 
 _COPIES_IN_A_FIT = 6
-_DIGEST = "digest of the models, data and folds"
-_UNCHANGED_METHODS = {"affine", "search"}
-"""Release 0.1 took probes for proofs and did not check its brackets, so those are redone."""
+_SAME_FIT = 1e-6
+"""Two releases' solvers give errors that agree to this share of the largest."""
 
 
-# A checkpoint's digest holds the module, names and fields of the next three classes.
 @dataclass(frozen=True, eq=False)
 class Task:
     """What every fit of a comparison shares."""
@@ -37,23 +35,22 @@ class Task:
     X: MatrixLike
     y: Array
     groups: Indices | None
+    times: MatrixLike | None
     threat: Threat
     seed: int
 
-
-class Split(NamedTuple):
-    """The rows of one fold."""
-
-    test: Indices
-    train: Indices | None = None
-    """None stands for all the other rows, which keeps leave-one-out small."""
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all of it."""
+        data = self.X, self.y, self.groups, self.times
+        return fingerprint((self.models, data, self.threat.to_dict(), self.seed))
 
 
 class Piece(NamedTuple):
     """One model on one fold."""
 
     model: str
-    split: Split
+    fold: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,118 +115,154 @@ class HeldOutErrors:
         return "exact" if self.is_affine else "bracketed"
 
 
-class _Shared(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FoldFits:
+    """The fits of a task on some folds, and where they run and are kept."""
+
     task: Task
-    bundles: Indices | None
-    is_stored: bool
+    plan: FoldPlan
+    checkpoint: Checkpoint | None
+    n_jobs: int | None
+
+    def run(
+        self, names: Sequence[str], released: dict[Piece, str], progress: Progress | None = None
+    ) -> tuple[dict[str, HeldOutErrors], dict[str, str]]:
+        """Return the errors of these models, and why each other one failed.
+
+        ``released`` has the keys of the pieces to take from release 0.1.
+        """
+        task, parts = self.task, {name: self._by_formula(name) for name in names}
+        pieces = [
+            Piece(name, k) for k in range(len(self.plan)) for name in names if not parts[name]
+        ]
+        outcomes = self._run(
+            pieces,
+            progress=progress,
+            checkpoint=self.checkpoint,
+            key=lambda piece: released.get(piece) or self._key(task.digest, piece, "."),
+            keep=lambda outcome: not isinstance(outcome, str),
+        )
+        failures: dict[str, str] = {}
+        for piece, outcome in zip(pieces, outcomes, strict=True):
+            if isinstance(outcome, str):
+                failures.setdefault(piece.model, outcome)
+            else:
+                parts[piece.model].append(outcome)
+        return {n: HeldOutErrors.joined(parts[n]) for n in names if n not in failures}, failures
+
+    def released_pieces(self) -> dict[Piece, str] | None:
+        """Return the keys of 0.1's pieces that still hold, or None if all are of another run.
+
+        Their digest covers that release's classes and cannot be made again. Instead each model
+        is refitted on one fold, and its other pieces serve if the errors agree.
+        """
+        keys = self.checkpoint.keys() if self.checkpoint else set()
+        runs = sorted({key.split("-")[0] for key in keys if "-" in key})
+        found: dict[Piece, str] = {}
+        is_known = not runs
+        for run in runs:
+            agreeing, is_same_threat = {}, self.task.threat.radius == 0
+            for name in self.task.models:
+                pieces = (Piece(name, fold) for fold in range(len(self.plan)))
+                stored = {p: key for p in pieces if (key := self._key(run, p, "-")) in keys}
+                if stored and (errors := self._reproduced(*next(iter(stored.items())))):
+                    agreeing |= stored
+                    # A fit that no attack moves has the same errors under every threat.
+                    is_same_threat |= bool((errors.worst > errors.clean).any())
+            found |= agreeing if is_same_threat else {}
+            is_known |= bool(agreeing)
+        return found if is_known else None
+
+    def rows_digest(self, fold: int) -> str:
+        """Return a hash of a fold's rows."""
+        sides = [self.plan.tests[fold]]
+        if self.plan.trains is not None or self.task.groups is not None:
+            sides.append(self.plan[fold].train)
+        return str(joblib.hash([side.tobytes() for side in sides]))
+
+    def _key(self, run: str, piece: Piece, separator: str) -> str:
+        number = list(self.task.models).index(piece.model)
+        return separator.join([run, str(number), self.rows_digest(piece.fold)])
+
+    def _reproduced(self, piece: Piece, key: str) -> HeldOutErrors | None:
+        record, (new,) = self.checkpoint and self.checkpoint.get(key), self._run([piece])
+        if not record or isinstance(new, str):
+            return None
+        old = HeldOutErrors.from_dict(record)
+        ours, theirs = ([each.clean, each.worst, each.upper] for each in (new, old))
+        is_same = np.allclose(ours, theirs, rtol=0, atol=_SAME_FIT * new.worst.max())
+        return new if is_same and old.methods == new.methods else None
+
+    def _by_formula(self, name: str) -> list[HeldOutErrors]:
+        """Return a model's errors on all folds at once, if a formula spares its fits."""
+        task, model = self.task, self.task.models[name]
+        if self._leaves_out_duplicates and has_formula(model, task.X):
+            result = leave_one_out(model, task.X, task.y, task.threat)
+            return [HeldOutErrors.of(result, self.plan.rows)]
+        return []
+
+    @cached_property
+    def _leaves_out_duplicates(self) -> bool:
+        """Whether the folds are the formula's, which knows neither groups nor other twins."""
+        task, count = self.task, self.plan.dependence.count
+        if self.plan.trains is not None or task.groups is not None:
+            return False
+        return count == len(task.y) or count == label_duplicates(as_numbers(task.X)).max() + 1
+
+    def _run(self, pieces: list[Piece], **options: Any) -> list[HeldOutErrors | str]:
+        task = self.task
+        outcomes = run_pieces(
+            _fit_and_audit,
+            (task, self.plan, options.get("checkpoint") is not None),
+            pieces,
+            n_jobs=self.n_jobs,
+            prefer="processes",
+            piece_bytes=8.0 * _COPIES_IN_A_FIT * task.X.shape[0] * task.X.shape[1],
+            **options,
+        )
+        return [HeldOutErrors.from_dict(o) if isinstance(o, dict) else o for o in outcomes]
 
 
-def pieces_of(task: Task, names: list[str], plan: FoldPlan) -> list[Piece]:
-    """Return each of these models on each fold, fold by fold."""
-    if plan.trains is None and task.groups is None:
-        splits = [Split(test) for test in plan.tests]
-    else:
-        splits = [Split(test, train) for train, test in plan]
-    return [Piece(name, split) for split in splits for name in names]
+def fitted_copy(
+    model: Estimator, X: MatrixLike, y: Array, groups: Indices | None, times: MatrixLike = None
+) -> Estimator:
+    """Fit a clone, and tell it the groups and times if it can use them."""
+    told = {
+        keyword: values
+        for name, values in {"groups": groups, "times": times}.items()
+        if values is not None and (keyword := _keyword(model, name))
+    }
+    return clone(model).fit(X, y, **told)
 
 
-def run_digest(task: Task, pieces: list[Piece]) -> str:
-    """Identify a run. Further repeats begin with the same fold, and other settings do not."""
-    return fingerprint((task, pieces[:1]))
-
-
-def stored_digest(checkpoint: str | os.PathLike[str] | Checkpoint | None) -> str | None:
-    """Return the `run_digest` of the run that a folder holds, if it holds one."""
-    if isinstance(checkpoint, Checkpoint | None):
-        return None
-    return (Checkpoint.stored_settings(checkpoint) or {}).get(_DIGEST)
-
-
-def open_checkpoint(
-    checkpoint: str | os.PathLike[str] | Checkpoint | None, digest: str
-) -> Checkpoint | None:
-    """Claim a folder for the run of this digest."""
-    if isinstance(checkpoint, Checkpoint | None):
-        return checkpoint
-    return Checkpoint(checkpoint, {_DIGEST: digest})
-
-
-def unshuffled(cv: Any) -> Any:
-    """Return what ``cv`` meant in release 0.1, where a number of folds shuffled nothing."""
-    return KFold(int(cv)) if isinstance(cv, numbers.Integral) else cv
-
-
-def run_fits(
-    task: Task,
-    pieces: list[Piece],
-    bundles: Indices | None,
-    *,
-    checkpoint: Checkpoint | None = None,
-    digest: str = "",
-    redefined: frozenset[str] = frozenset(),
-    n_jobs: int | None = None,
-    progress: Progress | None = None,
-) -> list[HeldOutErrors | str]:
-    """Return the errors of each piece, from the checkpoint if it has them, or why it failed.
-
-    ``bundles`` reach the models that take groups. ``redefined`` names the models whose pieces
-    from release 0.1 no longer serve.
-    """
-    store = checkpoint
-
-    def key(piece: Piece) -> str:
-        rows = joblib.hash([side.tobytes() for side in piece.split if side is not None])
-        released = f"{digest}-{list(task.models).index(piece.model)}-{rows}"
-        record = store.get(released) if store and piece.model not in redefined else None
-        is_valid = record is not None and _UNCHANGED_METHODS.issuperset(record["methods"])
-        return released if is_valid else f"{released}-2"
-
-    outcomes = run_pieces(
-        _fit_and_audit,
-        _Shared(task, bundles, is_stored=store is not None),
-        pieces,
-        n_jobs=n_jobs,
-        prefer="processes",
-        progress=progress,
-        piece_bytes=8.0 * _COPIES_IN_A_FIT * task.X.shape[0] * task.X.shape[1],
-        checkpoint=store,
-        key=key,
-        keep=lambda outcome: not isinstance(outcome, str),
-    )
-    return [HeldOutErrors.from_dict(each) if isinstance(each, dict) else each for each in outcomes]
-
-
-def fitted_copy(model: Estimator, X: MatrixLike, y: Array, groups: Indices | None) -> Estimator:
-    """Fit a clone, and tell it the groups if it can use them."""
-    keyword = None if groups is None else groups_keyword(model)
-    return clone(model).fit(X, y, **({keyword: groups} if keyword else {}))
-
-
-def groups_keyword(model: Estimator) -> str | None:
-    """Return the argument of ``fit`` through which groups reach a model's own folds, if any."""
-    if any(hasattr(model, name) for name in ("param_grid", "param_distributions")):
-        return "groups" if uses_groups(model.cv) else None
-    if hasattr(model, "fit") and has_fit_parameter(model, "groups"):
-        return "groups"
+def _keyword(model: Estimator, name: str) -> str | None:
+    """Return the argument of ``fit`` through which ``name`` reaches a model's own folds, if any."""
+    if any(hasattr(model, grid) for grid in ("param_grid", "param_distributions")):
+        return name if name == "groups" and uses_groups(model.cv) else None
+    if hasattr(model, "fit") and has_fit_parameter(model, name):
+        return name
     if get_config()["enable_metadata_routing"]:
-        return "groups" if get_routing_for_object(model).consumes("fit", ["groups"]) else None
+        return name if get_routing_for_object(model).consumes("fit", [name]) else None
     if hasattr(model, "named_steps"):
-        name, last = model.steps[-1]
-        return (keyword := groups_keyword(last)) and f"{name}__{keyword}"
+        step, last = model.steps[-1]
+        return (keyword := _keyword(last, name)) and f"{step}__{keyword}"
     # A transformer of the target hands its arguments on to its regressor.
-    return groups_keyword(model.regressor) if hasattr(model, "regressor") else None
+    return _keyword(model.regressor, name) if hasattr(model, "regressor") else None
 
 
-def _fit_and_audit(shared: _Shared, piece: Piece) -> HeldOutErrors | dict[str, Any] | str:
-    task, (name, (test, train)) = shared.task, piece
-    if train is None:
-        train = np.delete(np.arange(len(task.y)), test)
+def _fit_and_audit(
+    shared: tuple[Task, FoldPlan, bool], piece: Piece
+) -> HeldOutErrors | dict[str, Any] | str:
+    task, plan, is_stored = shared
+    (train, test), rows = plan[piece.fold], plan.dependence
     table: MatrixLike = getattr(task.X, "iloc", task.X)
-    groups = None if shared.bundles is None else shared.bundles[train]
+    # A model cannot see twins with gaps behind an imputer, so it is told of them as groups.
+    groups = rows.bundles[train] if task.groups is not None or rows.count < len(task.y) else None
+    times = None if task.times is None else task.times[train]
     try:
-        model = fitted_copy(task.models[name], table[train], task.y[train], groups)
+        model = fitted_copy(task.models[piece.model], table[train], task.y[train], groups, times)
         result = audit(model, table[test], task.y[test], task.threat, seed=task.seed)
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
     errors = HeldOutErrors.of(result)
-    return errors.to_dict() if shared.is_stored else errors
+    return errors.to_dict() if is_stored else errors

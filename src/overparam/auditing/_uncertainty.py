@@ -10,7 +10,6 @@ from overparam._typing import Array, Indices
 
 _FAR_RATIO = 2.0
 """From this ratio of two errors on, the spread of the larger hides how sure its excess is."""
-_FEWEST_CHANGES = 6
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,11 @@ class Blocks:
         is_tested = np.bincount(units) > 0
         return cls(np.cumsum(is_tested)[units] - 1, (inflation - 1) / int(is_tested.sum()))
 
+    @property
+    def count(self) -> int:
+        """The number of blocks."""
+        return int(self.labels.max()) + 1
+
     def standard_error(self, values: Array) -> float:
         """Return that of the mean of one value per test row.
 
@@ -76,7 +80,7 @@ class Blocks:
         a very poor model from a good one. Errors that lie far apart are also compared by ratio.
         """
         gaps = first - second
-        value, freedom = float(gaps.mean()), int(self.labels.max())
+        value, freedom = float(gaps.mean()), self.count - 1
         if np.abs(gaps).max() <= rounding:
             return Estimate(0.0, 0.0, 0.0, 0.0, 1.0)
         if value < -rounding:
@@ -93,29 +97,6 @@ class Blocks:
             low = max(low, smaller * math.expm1(growth - quantile * spread))
             p_value = min(p_value, _two_sided(growth, spread, freedom))
         return Estimate(value, error, low, value + quantile * error, p_value)
-
-
-def chance_of_shared_changes(y: Array, prediction: Array, folds: Indices) -> float:
-    """Return the p-value that predictions rise and fall with the targets, from row to row.
-
-    Rows are in time order, and only changes within a fold count. The products of the changes are
-    summed both over time and over frequencies, and the larger spread decides. An unrelated trend
-    or season lies in a few frequencies, and a run of replicates changes at a few times, so neither
-    can pass for evidence.
-    """
-    is_within = np.diff(folds) == 0
-    if is_within.sum() < _FEWEST_CHANGES:
-        return 1.0
-    changes = np.diff([y, prediction], axis=1)[:, is_within]
-    changes /= np.maximum(np.abs(changes).max(axis=1, keepdims=True), np.finfo(float).tiny)
-    changes -= changes.mean(axis=1, keepdims=True)
-    ours, theirs = np.fft.rfft(changes, axis=1)[:, 1:]
-    chances = []
-    for products in (changes[0] * changes[1], (ours * theirs.conj()).real):
-        terms = products.sum(axis=1)
-        error = float(terms.std(ddof=1)) / math.sqrt(len(terms))
-        chances.append(float(stdtr(len(terms) - 1, -terms.mean() / error)) if error else 1.0)
-    return max(chances)
 
 
 def _two_sided(value: float, error: float, freedom: int) -> float:

@@ -2,7 +2,6 @@ from ._folds import Dependence as Dependence
 from ._folds import Fold as Fold
 from ._folds import FoldPlan as FoldPlan
 from ._folds import Folds as Folds
-from ._folds import LeakFreeSplit as LeakFreeSplit
 from ._folds import plan_folds as plan_folds
 from ._folds import split as split
 from ._folds import uses_groups as uses_groups

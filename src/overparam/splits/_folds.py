@@ -1,4 +1,4 @@
-"""Cross-validation folds in which no test row has a twin, or a group mate, in training."""
+"""Folds in which no test row has a twin, a group mate or a neighbour in time in training."""
 
 import numbers
 from collections.abc import Iterator
@@ -12,17 +12,15 @@ from overparam._memory import require_memory
 from overparam._options import by_interface, option
 from overparam._typing import Array, Indices, MatrixLike, Seed
 from overparam._validation import check_choice, check_count
-from overparam.splits._labels import (
-    join_labels,
-    label_bundles,
-    label_groups,
-)
+from overparam.splits._labels import join_labels, label_bundles, label_groups
 from overparam.splits._serial import STRONG_CORRELATION, Neighbours
 
 Scheme = Literal["shuffled", "time", "leave-one-out", "given"]
 
 _LARGEST_BUNDLE = 0.5
 """If twins chain more than this share of the rows together, groups are dealt out one by one."""
+_LONGEST_MOMENT = 2 / 3
+"""Dates are too coarse to cut by if one holds this share of the rows; their order then decides."""
 _LONGEST_GAP = 0.25
 """The most rows left out before a later stretch, as a share of those before it."""
 _FIRST_STRETCH = 1 / 3
@@ -41,6 +39,8 @@ class Fold(NamedTuple):
 @dataclass(frozen=True)
 class Folds:
     """A value for ``cv`` that says more than a number; ``cv=5`` is ``Folds(5)``.
+
+    It is a scikit-learn splitter too, so a search can tune on the same kind of folds.
 
     Parameters
     ----------
@@ -63,6 +63,14 @@ class Folds:
         check_count(self.repeats, "repeats")
         check_choice(self.order, "order", ("auto", "shuffled", "time"))
 
+    def split(self, X: MatrixLike, y: Any = None, groups: Any = None) -> Iterator[Fold]:
+        """Yield the training and test rows of each fold."""
+        return iter(plan_folds(self, X, y, groups))
+
+    def get_n_splits(self, X: MatrixLike = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds, which can be lower for rows in time order."""
+        return self.count * self.repeats if X is None else len(plan_folds(self, X, y, groups))
+
 
 class Dependence:
     """What ties the rows of a table together: twins, groups and time.
@@ -84,6 +92,8 @@ class Dependence:
         self.bundles = self.joined = twins = label_bundles(X)
         self.noun = "distinct rows" if groups is None else "groups"
         self.times = np.arange(len(twins)) if times is None else _ranks(times, len(twins))
+        if self._is_dated and np.bincount(self.times).max() > _LONGEST_MOMENT * len(twins):
+            self.times, self._is_dated = np.argsort(np.argsort(self.times, kind="stable")), False
         self._direct = [twins]
         if groups is not None:
             labels = label_groups(groups, len(twins))
@@ -102,30 +112,50 @@ class Dependence:
     @cached_property
     def first_rows(self) -> Indices:
         """The earliest row of each bundle, in time order."""
-        rows = self.in_time_order
-        if self.count == len(rows):
-            return rows
-        return rows[np.sort(np.unique(self.bundles[rows], return_index=True)[1])]
+        return _first_of_each(self.bundles, self.in_time_order)
+
+    @cached_property
+    def groups_overlap(self) -> bool:
+        """Whether most later rows belong to groups that began early, as in a panel of subjects."""
+        if len(self._direct) == 1:
+            return False
+        labels = self.bundles[self._distinct_rows]
+        start = int(_FIRST_STRETCH * len(labels))
+        return bool(np.isin(labels[start:], labels[:start]).mean() > 0.5)
 
     @cached_property
     def reach(self) -> int:
-        """Over how many bundles neighbours in time resemble each other; 0 if they hardly do."""
-        return 0 if self._y is None else self._neighbours.reach(STRONG_CORRELATION)
+        """Over how many rows neighbours in time resemble each other; 0 if they hardly do."""
+        return max((each.reach(STRONG_CORRELATION) for each in self._neighbours), default=0)
 
     @cached_property
     def is_serial(self) -> bool:
         """Whether neighbours in time resemble each other beyond chance, however little."""
-        return self._y is not None and bool(self.reach or self._neighbours.reach(0.0))
+        return bool(self.reach) or any(each.reach(0.0) for each in self._neighbours)
 
     @property
     def doubt(self) -> float:
         """The correlation of neighbouring targets, if there are too few rows to rule it out."""
-        return 0.0 if self._y is None else self._neighbours.doubt()
+        return max((each.doubt() for each in self._neighbours), default=0.0)
 
     @cached_property
-    def _neighbours(self) -> Neighbours:
+    def _distinct_rows(self) -> Indices:
+        return _first_of_each(self._direct[0], self.in_time_order)
+
+    @cached_property
+    def _neighbours(self) -> list[Neighbours]:
+        """The bundles as neighbours and, where groups overlap, the rows of different groups."""
+        if self._y is None:
+            return []
         y = np.asarray(self._y, dtype=np.float64)
-        return Neighbours(self._X, y, self.first_rows, is_dated=self._is_dated)
+        is_dated = self._is_dated and not self.groups_overlap
+        found = [Neighbours(self._X, y, self.first_rows, is_dated=is_dated)]
+        if self.groups_overlap:
+            rows = self._distinct_rows
+            rows = rows[np.diff(self.bundles[rows], prepend=-1) != 0]
+            groups = self.bundles[rows]
+            found.append(Neighbours(self._X, y, rows, is_dated=self._is_dated, groups=groups))
+        return found
 
     @cached_property
     def places(self) -> Indices:
@@ -158,8 +188,23 @@ class Dependence:
         starts, rows = self.times[self.first_rows], self.in_time_order
         begun, end = starts[self.places[rows]], np.r_[starts, len(rows)][stop]
         test = rows[(starts[start] <= begun) & (begun < end)]
+        return self._with_earlier_rows(test, starts, start)
+
+    def later_rows(self, start: int, stop: int, share: float) -> Fold:
+        """Test on the rows of those bundles that come after a ``share`` of all rows.
+
+        Earlier rows of the other bundles train, so overlapping groups share no drift either.
+        """
+        rows = self.in_time_order
+        times, places = self.times[rows], self.places[rows]
+        first = np.searchsorted(times, max(times[int(share * len(rows))], 1))
+        test = rows[first:][(start <= places[first:]) & (places[first:] < stop)]
+        return self._with_earlier_rows(test, times, int(first))
+
+    def _with_earlier_rows(self, test: Indices, times: Indices, start: int) -> Fold:
+        """Train on the rows before ``times[start]``, less a gap and the test rows' ties."""
         gap = min(self.reach, int(_LONGEST_GAP * start), max(0, start - _FEWEST_TO_TUNE))
-        cut = max(starts[start - gap], min(starts[0] + 1, starts[start]))
+        cut, rows = max(times[start - gap], min(times[0] + 1, times[start])), self.in_time_order
         return Fold(self.purged(rows[self.times[rows] < cut], test), test)
 
 
@@ -184,6 +229,23 @@ class FoldPlan:
     trains: list[Indices] | None
     n_purged: int = 0
 
+    @cached_property
+    def rows(self) -> Indices:
+        """The test rows of every fold, one fold after another."""
+        return np.concatenate(self.tests)
+
+    @cached_property
+    def fold_of_row(self) -> Indices:
+        """The fold of each of `rows`."""
+        return np.repeat(np.arange(len(self)), [len(test) for test in self.tests])
+
+    @property
+    def overlap(self) -> float:
+        """The number of test rows for each training row."""
+        if self.trains is None:
+            return 1 / (len(self) - 1)
+        return len(self.rows) / sum(map(len, self.trains))
+
     @property
     def is_forward(self) -> bool:
         """Whether every fold trains only on rows that are earlier than its test rows."""
@@ -194,8 +256,12 @@ class FoldPlan:
     def description(self) -> str:
         """How the rows are assessed, in words that follow "assessed"."""
         units = f"{self.dependence.count:,} {self.dependence.noun}"
-        n_tested = sum(map(len, self.tests))
+        n_tested = len(self.rows)
         repeats, rest = divmod(n_tested, len(self.dependence.bundles))
+        if self.scheme == "time" and self.dependence.groups_overlap:
+            return (
+                f"in time order, on later rows of the {units}, training on earlier rows of others"
+            )
         if self.scheme == "time":
             stretches = f"{len(self)} later stretches" if len(self) > 1 else "a later stretch"
             return f"in time order, on {stretches}, training on earlier rows"
@@ -216,7 +282,7 @@ class FoldPlan:
     def __getitem__(self, index: int) -> Fold:
         test = self.tests[index]
         if self.trains is None:
-            return Fold(np.delete(np.arange(len(self.dependence.bundles)), test), test)
+            return Fold(_apart(self.dependence.in_time_order, test, self.dependence.bundles), test)
         return Fold(self.trains[index], test)
 
     def __iter__(self) -> Iterator[Fold]:
@@ -275,8 +341,6 @@ def plan_folds(
     from sklearn import model_selection as ms
 
     rows = Dependence(X, y, groups, times)
-    if isinstance(cv, LeakFreeSplit):
-        cv = cv.cv
     if isinstance(cv, str):
         is_loo = check_choice(cv, "cv", ("loo", "time")) == "loo"
         cv = ms.LeaveOneOut() if is_loo else Folds(order="time")
@@ -285,22 +349,22 @@ def plan_folds(
     if isinstance(cv, Folds):
         if cv.order == "time":
             return _checked("time", rows, _in_time_order(rows, cv.count))
-        if cv.order == "auto" and rows.reach and len(np.unique(rows.times[rows.first_rows])) > 2:
+        if cv.order == "auto" and rows.reach:
             return _checked("time", rows, _in_time_order(rows, min(cv.count, rows.count - 1)))
         _require_bundles(cv.count, rows)
         state = _whole_seed(seed if cv.seed is None else cv.seed)
         cv = ms.RepeatedKFold(n_splits=cv.count, n_repeats=cv.repeats, random_state=state)
     if type(cv) is ms.LeaveOneOut and rows.bundles_are_separable:
         _require_bundles(2, rows)
-        order = np.argsort(rows.bundles, kind="stable")
-        tests = np.split(order, np.bincount(rows.bundles).cumsum()[:-1])
+        order = np.argsort(rows.places, kind="stable")
+        tests = np.split(order, np.bincount(rows.places).cumsum()[:-1])
         return FoldPlan("leave-one-out", rows, tests, None)
     # These treat all rows alike, so they may just as well deal out whole bundles.
     if type(cv) in (ms.KFold, ms.RepeatedKFold, ms.ShuffleSplit, ms.LeaveOneOut, ms.LeavePOut):
         _require_bundles(cv.n_splits if type(cv) is ms.KFold else 2, rows)
-        bundles = np.arange(rows.count)
-        _require_room(cv.get_n_splits(bundles), rows)
-        folds = [Fold(*(_rows_of(side, rows) for side in sides)) for sides in cv.split(bundles)]
+        places = np.arange(rows.count)
+        _require_room(cv.get_n_splits(places), rows)
+        folds = [Fold(*(_rows_of(side, rows) for side in sides)) for sides in cv.split(places)]
         is_shuffled = getattr(cv, "shuffle", hasattr(cv, "random_state"))
         scheme: Scheme = "leave-one-out" if type(cv) is ms.LeaveOneOut else "given"
         return _checked("shuffled" if is_shuffled else scheme, rows, folds)
@@ -318,6 +382,10 @@ def uses_groups(cv: Any) -> bool:
 
 def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
     _require_bundles(count + 1, rows, count)
+    if rows.groups_overlap:
+        ends = np.linspace(0, rows.count, count + 1).astype(np.intp)
+        shares = np.linspace(_FIRST_STRETCH, 1, count, endpoint=False)
+        return [fold for fold in map(rows.later_rows, ends, ends[1:], shares) if len(fold.test)]
     starts = rows.times[rows.first_rows]
     cuts = rows.count - rows.count // (count + 1) * np.arange(count, 0, -1)
     if rows.reach:
@@ -340,10 +408,17 @@ def _apart(train: Indices, test: Indices, labels: Indices) -> Indices:
     return train[~is_tested[labels[train]]]
 
 
-def _rows_of(bundles: Indices, rows: Dependence) -> Indices:
+def _first_of_each(labels: Indices, rows: Indices) -> Indices:
+    if labels.max() + 1 == len(rows):
+        return rows
+    return rows[np.sort(np.unique(labels[rows], return_index=True)[1])]
+
+
+def _rows_of(places: Indices, rows: Dependence) -> Indices:
+    """Return the rows of some bundles in time order, which a model's own folds may rely on."""
     is_chosen = np.zeros(rows.count, dtype=bool)
-    is_chosen[bundles] = True
-    return np.flatnonzero(is_chosen[rows.bundles])
+    is_chosen[places] = True
+    return rows.in_time_order[is_chosen[rows.places[rows.in_time_order]]]
 
 
 def _listed(splits: Any, n_samples: int) -> list[Fold]:
@@ -365,17 +440,19 @@ def _checked(scheme: Scheme, rows: Dependence, folds: list[Fold]) -> FoldPlan:
         if not len(test):
             raise ValueError(f"Split {number} has no test rows; give each split at least one.")
         if not len(train):
-            raise nothing_to_train_on(f"Split {number}" if len(folds) > 1 else "The split")
+            raise nothing_to_train_on(
+                f"Split {number}" if len(folds) > 1 else "The split", "use cv=5"
+            )
     n_purged = sum(len(fold.train) for fold in folds) - sum(map(len, trains))
     return FoldPlan(scheme, rows, tests, trains, n_purged)
 
 
-def nothing_to_train_on(subject: str) -> ValueError:
+def nothing_to_train_on(subject: str, python_advice: str) -> ValueError:
     """Return the error for a split whose training rows all repeat its test rows."""
     return ValueError(
         f"Nothing is left to train on. {subject} has no training rows apart from duplicates and "
         "group mates of its test rows; test on other samples, or "
-        + by_interface("let cv=5 hold out whole groups.", "leave out --test to cross-validate.")
+        f"{by_interface(python_advice, 'leave out --test')} to hold out rows of the table itself."
     )
 
 
@@ -422,14 +499,3 @@ def _ranks(times: MatrixLike, n_samples: int) -> Indices:
     if ranks.min() < 0:
         raise ValueError(f"Row {ranks.argmin()} has no time; fill it in or drop the row.")
     return ranks
-
-
-class LeakFreeSplit:
-    """`split` as a scikit-learn splitter."""
-
-    def __init__(self, cv: Any) -> None:
-        self.cv = cv
-
-    def split(self, X: MatrixLike, y: Any = None, groups: Any = None) -> Iterator[Fold]:
-        """Yield the folds."""
-        return iter(split(self.cv, X, y, groups))

@@ -50,10 +50,8 @@ class HoldOut:
             )
         rows = Dependence(X, y, groups, times)
         n_rows = len(rows.bundles)
-        if rows.reach:
-            start = max(1, rows.count - math.ceil(round(test_size * rows.count, 9)))
-            if len((fold := rows.later_stretch(start, rows.count)).train) >= 2:
-                return cls(None, fold, len(fold.train))
+        if rows.reach and len((fold := _latest(rows, test_size)).train) >= 2 and len(fold.test):
+            return cls(None, fold, len(fold.train))
         bundles = rows.joined
         # Whichever bundle comes last must fit into the test set whole.
         n_test = max(math.ceil(round(test_size * n_rows, 9)), int(np.bincount(bundles).max()))
@@ -84,6 +82,16 @@ class HoldOut:
         return Fold(rng.permutation(train)[:n_samples], np.flatnonzero(turns > turns[train[-1]]))
 
 
+def _latest(rows: Dependence, share: float) -> Fold:
+    if rows.groups_overlap:
+        # This share of the groups, in this share of the time, gives the sides the ratio asked for.
+        share = 1 / (1 + math.sqrt(1 / share - 1))
+    start = max(1, rows.count - math.ceil(round(share * rows.count, 9)))
+    if rows.groups_overlap:
+        return rows.later_rows(start, rows.count, 1 - share)
+    return rows.later_stretch(start, rows.count)
+
+
 def purge(X: MatrixLike, n_test: int, groups: MatrixLike | None = None) -> Indices:
     """Return the training rows that have no twin and no group mate in a given test set.
 
@@ -92,7 +100,7 @@ def purge(X: MatrixLike, n_test: int, groups: MatrixLike | None = None) -> Indic
     rows = np.arange(np.shape(X)[0])
     train = Dependence(X, None, groups).purged(rows[:-n_test], rows[-n_test:])
     if not len(train):
-        raise nothing_to_train_on("The table")
+        raise nothing_to_train_on("The table", "leave out test=")
     return train
 
 

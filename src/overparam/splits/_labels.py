@@ -30,6 +30,8 @@ _SHARE_OF_SPACING = 0.25
 _CHANCE_MATCHES = 0.05
 """Shared cells show twins if a row would match so few others on them by chance. Far below one
 match for each row, chance cannot chain rows into large bundles."""
+_FEW_COPIES = 3
+"""A value in more rows may be a level, such as the latitude of a site, whatever its digits."""
 _PAIRS_AT_ONCE = 200_000
 """All pairs are compared in a table of up to about 600 rows."""
 _EXPECTED_MEETINGS = 10.0
@@ -187,7 +189,9 @@ def _tolerance(X: Array) -> Array:
 def _refine(rows: Indices, buckets: Indices, column: Array) -> tuple[Indices, Indices]:
     """Split buckets of rows where a column's values lie apart; drop the rows left alone."""
     values = column[rows]
-    order = np.lexsort((values, buckets)) if buckets.any() else np.argsort(values)
+    order = np.argsort(values)
+    if buckets.any():  # Three times as fast as np.lexsort.
+        order = order[np.argsort(buckets[order] * len(order) + np.arange(len(order)))]
     is_apart = np.diff(values[order]) > _tolerance(column[:, None])
     starts = np.r_[True, is_apart | (np.diff(buckets[order]) != 0), True]
     has_company = ~(starts[:-1] & starts[1:])[: len(rows)]
@@ -270,8 +274,19 @@ def _is_beyond_chance(X: Array, pairs: Indices, tolerance: Array) -> Mask:
         shared = np.flatnonzero(~np.isnan(gap))
         lowest, highest = np.minimum(a, b)[shared], np.maximum(a, b)[shared]
         alike = np.searchsorted(values, highest, side="right") - np.searchsorted(values, lowest)
-        surprise[shared] -= np.log((alike - 1) / max(1, len(values) - 1))
+        chance = (alike - 1) / max(1, len(values) - 1)
+        # Counting cannot show a chance below one in the number of rows, but many digits can.
+        if (is_rare := (alike <= _FEW_COPIES) & (gap[shared] == 0)).any() and width < np.inf:
+            chance[is_rare] = np.minimum(chance[is_rare], _chance_of_same_digits(values))
+        surprise[shared] -= np.log(chance)
     return (surprise >= needed) | is_equal
+
+
+def _chance_of_same_digits(values: Array) -> float:
+    """Return the chance that two sorted values are equal, from their last decimal and spread."""
+    fewest = (d for d in range(_MOST_DECIMALS) if (np.round(values, d) == values).all())
+    step, spread = 10.0 ** -next(fewest, _MOST_DECIMALS), np.ptp(np.quantile(values, [0.25, 0.75]))
+    return float(step / max(spread, step))
 
 
 def _is_ambiguous(X: Array, pairs: Indices, tolerance: Array) -> Mask:

@@ -7,6 +7,7 @@ use ranks, and so hold for any distribution.
 
 import math
 from collections.abc import Iterator
+from itertools import filterfalse, islice
 from statistics import NormalDist
 
 import numpy as np
@@ -21,12 +22,18 @@ _STRICT_LEVEL = 0.001
 """That of each test of the target: a false alarm costs a third of the training rows."""
 _LOOSE_LEVEL = 0.02
 """That of the features, once a target has failed its test and no sorting explains it."""
+_SUSPECT_LEVEL = 0.01
+"""That of a short table's target, if the features then fail their test at the strict level."""
 _FEWEST_ROWS = 10
 _STEPS_OUT_OF_ORDER = 0.05
 """A target counts as sorted if so few steps go the other way, as when sorted files are joined."""
+_SMOOTH_STEPS = 1 / 3
+"""Successive steps of a sorted sample differ by half their sum on average; a drift's by less."""
 _TREND_DEGREE = 3
 _EXPLAINED = 0.1
 """A column whose trend leaves less than this share of its spread is a function of the key."""
+_ROUNDING = 1e-6
+"""A difference of this share of a grid's step, or of a target's range, is only rounding."""
 _RARE = 5.0
 """A value is rare if its squared score is this many times the mean; distinct ranks reach 3."""
 _SHUFFLES = 40
@@ -37,20 +44,37 @@ class Neighbours:
     """How much the given rows, in the given order, resemble those next to them.
 
     Unless that order ``is_dated``, it may come from sorting by a target or a feature. What the
-    sorting explains is no dependence.
+    sorting explains is no dependence. Where the rows' ``groups`` take turns, neither is the level
+    of a group, nor the return of its turn.
     """
 
-    def __init__(self, X: MatrixLike, y: Array, rows: Indices, *, is_dated: bool) -> None:
+    def __init__(
+        self,
+        X: MatrixLike,
+        y: Array,
+        rows: Indices,
+        *,
+        is_dated: bool,
+        groups: Indices | None = None,
+    ) -> None:
         self._X, self._rows, self._is_dated = X, rows, is_dated
         self._targets = y.reshape(len(y), -1)[rows]
-        self._correlations = _autocorrelation(self._targets)
+        self._correlations = _autocorrelation(
+            self._targets if groups is None else _within_groups(self._targets, groups)
+        )
+        self._longest_lag = len(rows) if groups is None else 1
         self._level = _STRICT_LEVEL / self._targets.shape[1]
 
     def reach(self, least: float) -> int:
         """Return over how many rows neighbours are alike; 0 if they correlate below ``least``."""
         for y, correlation in zip(self._targets.T, self._correlations.T, strict=True):
-            lag = _telling_lag(correlation, len(y), self._level, least)
-            if lag and self._features_follow(y, lag, least):
+            if lag := _telling_lag(correlation, len(y), self._level, least):
+                is_serial = lag <= self._longest_lag and self._features_follow(y, lag, least)
+            else:
+                is_serial = self._is_suspect(correlation) and self._features_follow(
+                    y, 1, least, _STRICT_LEVEL
+                )
+            if is_serial:
                 is_faded = np.r_[correlation[2:], -1.0] < STRONG_CORRELATION
                 return 2 + int(is_faded.argmax())
         return 0
@@ -65,10 +89,17 @@ class Neighbours:
         ]
         return float(max([0.0, *untested]))
 
-    def _features_follow(self, y: Array, lag: int, least: float) -> bool:
+    def _is_suspect(self, correlation: Array) -> bool:
+        count, level = len(self._rows), _SUSPECT_LEVEL / self._targets.shape[1]
+        limit = max(STRONG_CORRELATION, _quantile(level) / math.sqrt(count) - 1 / count)
+        return count >= _FEWEST_ROWS and bool(correlation[1] > limit)
+
+    def _features_follow(
+        self, y: Array, lag: int, least: float, level: float = _LOOSE_LEVEL
+    ) -> bool:
         """Return whether features are alike at that lag: most a little, or any one a lot."""
         key = None if self._is_dated else self._sort_key(y)
-        level = _LOOSE_LEVEL if key is None else _STRICT_LEVEL
+        level = level if key is None else _STRICT_LEVEL
         rng, count = np.random.default_rng(0), 0
         orders = [slice(None), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
         totals = np.zeros(len(orders))
@@ -88,12 +119,14 @@ class Neighbours:
 
     def _sort_key(self, y: Array) -> Array | None:
         """Return the column that the rows are sorted by, if that explains the target's order."""
-        if _is_sorted(y[:, None], _STEPS_OUT_OF_ORDER)[0]:
+        if _is_sorted(y[:, None], _STEPS_OUT_OF_ORDER)[0] and not _is_drift(y):
             return y
         for block in self._blocks():
-            for column in block.T[_is_sorted(block, 0.0)][:1]:
-                rest = _autocorrelation(_without_trend(y[:, None], column))[:, 0]
-                if not _telling_lag(rest, len(y), _LOOSE_LEVEL / 2, 0.0):
+            for column in islice(filterfalse(_is_drift, block.T[_is_sorted(block, 0.0)]), 1):
+                rest = _without_trend(y[:, None], column)
+                if np.ptp(rest) <= _ROUNDING * np.ptp(y) or not _telling_lag(
+                    _autocorrelation(rest)[:, 0], len(y), _LOOSE_LEVEL / 2, 0.0
+                ):
                     return np.asarray(column)
         return None
 
@@ -154,11 +187,31 @@ def _unexplained_scores(X: Array, key: Array) -> Array:
     return np.asarray(rest / np.where(sizes > _EXPLAINED, sizes, np.inf))
 
 
+def _within_groups(values: Array, groups: Indices) -> Array:
+    sums = np.array([np.bincount(groups, column) for column in values.T]).T
+    return np.asarray(values - sums[groups] / np.bincount(groups)[groups, None])
+
+
 def _is_sorted(X: Array, allowed: float) -> Mask:
     steps = np.diff(X, axis=0)
     rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
     is_ordered = np.minimum(rises, falls) <= allowed * (rises + falls)
     return np.asarray(is_ordered & (rises + falls > 0) & np.isfinite(steps).all(axis=0))
+
+
+def _is_drift(column: Array) -> bool:
+    """Return whether a column that runs one way does so by drifting, and not by being sorted.
+
+    A drift slips back a little, or moves too evenly for a sample and too unevenly for a grid.
+    """
+    signed = np.diff(column) / np.ptp(column)
+    steps = np.abs(signed)
+    if (steps[signed * np.sign(signed).sum() < 0] < steps.mean()).any():
+        return True
+    if 2 * (np.diff(np.sort(steps)) > _ROUNDING * steps.max()).sum() < len(steps):
+        return False
+    sums = np.maximum(steps[1:] + steps[:-1], _ROUNDING * steps.mean())
+    return bool((np.abs(np.diff(steps)) / sums).mean() < _SMOOTH_STEPS)
 
 
 def _without_trend(values: Array, key: Array) -> Array:

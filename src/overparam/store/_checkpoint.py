@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from overparam._options import by_interface
 from overparam.store._files import expanded, make_folder, partial_path, read_json, write_json
@@ -65,6 +65,10 @@ class Checkpoint:
             case {"format_version": version, "settings": dict(found)} if version == FORMAT_VERSION:
                 return found
         return None
+
+    def keys(self) -> set[str]:
+        """Return the keys of the pieces that are stored."""
+        return {unquote(path.stem[len("piece-") :]) for path in self._store.glob("piece-*.json")}
 
     def get(self, key: str) -> Any:
         """Return the piece stored under ``key``, or None if it is still to be computed."""
