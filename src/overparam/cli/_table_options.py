@@ -97,9 +97,7 @@ class TableOptions(FileOptions):
     index: Annotated[str | None, _column("COLUMN", "Labels of the rows.")] = None
     missing: Annotated[
         Missing,
-        _column(
-            "|".join(Missing), "Report a missing or non-numeric cell, drop its row, or impute it."
-        ),
+        _column("HOW", "For a missing or non-numeric cell: error, drop (its row), mean or median."),
     ] = Missing.error
     scale: Annotated[
         bool,

@@ -68,8 +68,8 @@ def find_identifiers(cells: Cells, columns: Sequence[int]) -> dict[int, str]:
         column
         for column in whole_and_distinct(cells, columns)
         if column not in named
-        and not is_measured(cells.names[column])
         and _is_counter(_present(cells.values[:, column]), len(columns))
+        and not is_measured(cells.names[column])
     ]
     counters = counters if len(counters) <= _MOST_COUNTERS else []
     return dict.fromkeys(named, "an identifier") | dict.fromkeys(counters, "a counter")
@@ -94,14 +94,14 @@ def find_record_labels(cells: Cells, columns: Iterable[int]) -> list[int]:
 
 def whole_and_distinct(cells: Cells, columns: Sequence[int]) -> list[int]:
     """Return the columns that hold whole numbers, none of them twice."""
-    top = np.sort(cells.values[:_TOP_ROWS], axis=0)
-    is_ruled_out = (top > np.floor(top)).any(axis=0) | (top[1:] == top[:-1]).any(axis=0)
-    return [
-        column
-        for column in np.intersect1d(np.flatnonzero(~is_ruled_out), columns).astype(int).tolist()
-        if _is_whole(values := _present(cells.values[:, column]))
-        and 0 < len(np.unique(values)) == len(values)
-    ]
+    likely = np.asarray(columns, dtype=np.intp)
+    for rows in (slice(_TOP_ROWS), slice(None)):
+        values = np.sort(cells.values[rows, likely], axis=0)
+        is_flawed = (values > np.floor(values)).any(axis=0) | (values[1:] == values[:-1]).any(
+            axis=0
+        )
+        likely = likely[~is_flawed]
+    return list(likely[np.isfinite(cells.values[:, likely]).any(axis=0)].tolist())
 
 
 def is_measured(name: str) -> bool:
@@ -135,15 +135,15 @@ def _with_names_like(pattern: re.Pattern[str], cells: Cells, columns: Iterable[i
 
 def _is_counter(values: Array, n_columns: int) -> bool:
     """Return whether distinct whole numbers were handed out one after another."""
-    if len(values) < _FEWEST_ROWS or np.abs(values).max() >= 2**53:
+    ordered = np.sort(values)
+    if len(values) < _FEWEST_ROWS or max(-ordered[0], ordered[-1]) >= 2**53:
         return False
-    steps = np.diff(np.sort(values)).astype(np.int64)
-    unit = np.gcd.reduce(steps)
+    steps = (ordered[1:] - ordered[:-1]).astype(np.int64)
     # Serial numbers share their leading digits, where a designed series starts near zero.
-    is_serial = values.min() >= max(_SMALLEST_SERIAL, np.ptp(values))
-    if unit > 1 and not is_serial:
+    is_serial = ordered[0] >= max(_SMALLEST_SERIAL, ordered[-1] - ordered[0])
+    if not is_serial and steps.min() > 1:
         return False
-    steps //= unit
+    steps //= np.gcd.reduce(steps)
     if is_sorted(values):
         is_long = len(values) >= _FEWEST_UNEVEN_ROWS
         if steps.max() == 1 or (is_long and (is_serial or np.median(steps) == 1)):

@@ -169,7 +169,11 @@ def _sample_counter(cells: Cells, columns: list[int]) -> Clock | None:
     if cells.index is not None and all(map(str.isdecimal, cells.index)):
         clocks.append(Clock(cells.index_name or "the index", cells.index.astype(float), "number"))
     # Unlike a time, a counter that is out of order does not say how to sort the rows.
-    rising = (c for c in clocks if np.sum(np.diff(c.times) <= 0) < MOST_RESTARTS * len(c.times))
+    rising = (
+        c
+        for c in clocks
+        if c.varies and np.sum(np.diff(c.times) <= 0) < MOST_RESTARTS * len(c.times)
+    )
     return next((clock for clock in rising if is_regular(clock.times)), None)
 
 

@@ -555,7 +555,8 @@ def _impute(
                 f"Column {name!r} has no number to impute from; correct it, or leave it out with "
                 f"{option('drop', name)}."
             )
-        fill = np.nanmean(X, axis=0) if recipe.missing == "mean" else np.nanmedian(X, axis=0)
+        with np.errstate(over="ignore"):
+            fill = np.nanmean(X, axis=0) if recipe.missing == "mean" else np.nanmedian(X, axis=0)
         # The mean of equal numbers can differ from them, which would give the column a spread.
         fill = np.clip(fill, np.nanmin(X, axis=0), np.nanmax(X, axis=0))
     if not gaps.any():

@@ -38,6 +38,7 @@ _OTHER_EVENT = re.compile(r"birth|born|dob|expir", re.IGNORECASE)
 # The years 1927 to 2118 in a spreadsheet, and 1997 to 2243 in R and Stata.
 _DAY_NUMBERS = (10_000, 80_000)
 _SPREADSHEET_1970 = 25_569
+_LATEST = 1e19  # beyond any count of nanoseconds; infinities and such codes mean no time
 _UNIX_SECONDS = (3e8, 2.5e9)  # 1979 to 2049
 _DIGIT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 6: "%Y%m"}
 _FEWEST_UNNAMED_DATES = 5  # one 8-digit number in 27 that starts like a year is a valid date
@@ -66,7 +67,7 @@ _ROUNDED_SHARE = 0.1
 _FEWEST_WORKING_DAYS = 10  # two weeks without a weekend show that none is meant
 _JITTER = 0.25  # a logger's steps vary by a few percent, and those of random numbers widely
 _REGULAR_SHARE = 0.7  # of the steps; the others may be gaps
-_TOP_ROWS = 100  # enough to tell how a column of text is written
+_SAMPLE_ROWS = 100  # enough to tell how a column of text is written
 _FORMAT_GUESSES = 8  # cells to guess from, since "May" and 05/05 each fit two formats
 
 
@@ -78,6 +79,14 @@ class Clock:
     times: Array
     kind: Literal["date", "time of day", "number"]
     columns: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "times", _as_times(self.times))
+
+    @property
+    def varies(self) -> bool:
+        """Whether some row is later than another."""
+        return bool(np.fmin.reduce(self.times) < np.fmax.reduce(self.times))
 
     @property
     def is_distinct(self) -> bool:
@@ -115,7 +124,8 @@ def choose_clock(
     if time is False:
         return None
     if time is not None:
-        return _named_clock(cells, clocks, time)
+        named = _named_clock(cells, clocks, time)
+        return named if named.varies else None
     usable = [
         clock
         for clock in clocks
@@ -134,8 +144,7 @@ def choose_clock(
     hours = [replace(clock, times=_past_midnight(clock.times)) for clock in hours]
     # Lap times are written like times of day.
     hours = [clock for clock in hours if is_sorted(clock.times) or is_regular(clock.times)]
-    varying = (c for c in (*dates, *hours, *numbers) if np.nanmin(c.times) < np.nanmax(c.times))
-    return next(varying, None)
+    return next((clock for clock in (*dates, *hours, *numbers) if clock.varies), None)
 
 
 def is_sorted(values: Array) -> bool:
@@ -172,6 +181,10 @@ def is_regular(times: Array) -> bool:
         if usual and np.mean(np.abs(steps / usual - 1) < _JITTER) > _REGULAR_SHARE:
             return True
     return False
+
+
+def _as_times(values: Array) -> Array:
+    return np.where(np.abs(values) < _LATEST, values, np.nan)
 
 
 def _past_midnight(times: Array) -> Array:
@@ -236,7 +249,7 @@ def _may_be_packed_dates(cells: Cells) -> list[int]:
 
 def _number_clock(name: str, values: Array, *columns: int) -> Clock | None:
     """Read numbers as dates where their name and size say so, or else as a regular time axis."""
-    values = np.where(np.isfinite(values), values, np.nan)
+    values = _as_times(values)
     if not len(present := values[~np.isnan(values)]):
         return None
     words = name_words(name)
@@ -278,7 +291,7 @@ def _numbers_as_dates(words: list[str], values: Array, present: Array) -> Array 
 
 
 def _text_clock(name: str, texts: Texts, *columns: int) -> Clock | None:
-    top = [text.strip() for text in texts[:_TOP_ROWS].tolist() if text]
+    top = [text.strip() for text in texts[:_SAMPLE_ROWS].tolist() if text]
     patterns = [_DATE, _TIME_OF_DAY, *_PERIODS]
     fitting = (
         pattern
@@ -316,7 +329,10 @@ def _readings(texts: list[str]) -> Iterator[Array]:
             for text in texts[:_FORMAT_GUESSES]
             for dayfirst in (False, True)
         }
-    readings = [_parse(texts, each) for each in sorted(filter(None, formats))]
+    # A wrong format is slow to fail, so each is tried on a sample first.
+    sample = texts[:: 1 + len(texts) // _SAMPLE_ROWS]
+    n_unread = {each: np.isnan(_parse(sample, each)).sum() for each in filter(None, formats)}
+    readings = [_parse(texts, f) for f in sorted(n_unread) if n_unread[f] == min(n_unread.values())]
     yield from readings
     if all(np.isnan(seconds).any() for seconds in readings):
         # Years of two digits have no guess, and neither has a column that mixes spellings.
