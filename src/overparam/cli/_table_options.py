@@ -142,12 +142,6 @@ class TableOptions(FileOptions):
         note(str(test.description))
         return test
 
-    def scales(self, table: "Table") -> "Array":
-        """Return what to divide the features by before a model sees them; 1 for --no-scale."""
-        import numpy as np
-
-        return table.scales if self.scale else np.ones(table.X.shape[1])
-
 
 class Records(NamedTuple):
     """A table of inputs and a table of outputs for each record."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from typer import Option
 
 if TYPE_CHECKING:
-    from overparam._typing import Array, DataFrame
+    from overparam._typing import DataFrame
     from overparam.tables import Table
     from overparam.threat import Threat
 
@@ -28,6 +28,7 @@ class Drift(StrEnum):
     SMOOTH = "smooth"
 
 
+_UNIT_SCALE = 1e-12  # a scale this near to 1 in every column is that of standardised data
 _DRIFT_DEGREE = {Drift.OFFSET: 0, Drift.LINEAR: 1, Drift.SMOOTH: 3}
 _DRIFT_WORDS = {
     Drift.OFFSET: "the whole row offset",
@@ -111,20 +112,16 @@ class ThreatOptions:
         radii = map(Radius.parse, self.radius or ["1%"])
         return list(dict.fromkeys(product(norms, radii)))
 
-    def for_table(self, table: "Table", divisors: "Array | None" = None) -> list["Threat"]:
+    def for_table(self, table: "Table") -> list["Threat"]:
         """Return `threats` for a table's features, with its one-hot columns frozen."""
         import pandas as pd
 
         X = pd.DataFrame(table.X_raw, columns=table.feature_names, copy=False)
         freeze = [*(self.freeze or ()), *X.columns[table.frozen]]
-        return replace(self, freeze=freeze).threats(X, divisors)
+        return replace(self, freeze=freeze).threats(X)
 
-    def threats(self, X: "DataFrame", divisors: "Array | None" = None) -> list["Threat"]:
-        """Return a threat for each of `sizes`.
-
-        ``X`` holds the features in the file's units, with NaN in missing cells. The threats apply
-        to those raw columns, or to ``X / divisors``.
-        """
+    def threats(self, X: "DataFrame") -> list["Threat"]:
+        """Return a threat on these raw columns for each of `sizes`. NaN cells are gaps."""
         import numpy as np
 
         from overparam._rounding import column_spread
@@ -154,13 +151,11 @@ class ThreatOptions:
             scale = np.where([each.relative for each in sizes], spread, 1.0) * moving
             if size:
                 scale *= np.array([each.size for each in sizes]) / size
-            if divisors is not None:
-                scale /= divisors
             threats.append(
                 Threat(
                     p,
                     size,
-                    scale=None if np.allclose(scale, 1, rtol=1e-12, atol=0) else scale,
+                    scale=None if np.allclose(scale, 1, rtol=_UNIT_SCALE, atol=0) else scale,
                     basis=basis,
                     max_features=self.max_features,
                 )

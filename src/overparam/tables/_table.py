@@ -338,7 +338,12 @@ def read_table(
     for name in file_format:
         check_choice(name, "option", [setting.name for setting in fields(FileFormat)])
     request = Request(
-        *map(_as_names, (target, drop, keep, one_hot, groups, index)),
+        target=_as_names(target),
+        drop=_as_names(drop),
+        keep=_as_names(keep),
+        one_hot=_as_names(one_hot),
+        groups=_as_names(groups),
+        index=_as_names(index),
         time=time if time is None or time is False else str(time),
         finds_groups=groups is not False,
     )
