@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from overparam import NARX, RandomFeaturesRegressor, Threat, chen_system
-from overparam.dynamics._attack import AttackProblem, SignalThreat
+from overparam.dynamics._attack import AttackProblem
 
 U, Y = chen_system(200)
 TEST_U, TEST_Y = chen_system(40, seed=1)
@@ -109,8 +110,8 @@ def test_derivatives_through_the_simulation(regressor, free_run):
     u, y = plant(60)
     model = NARX(regressor, y_lags=[1, 3], u_lags=[0, 2]).fit(u, y)
     u, y = u[:12], y[:12]
-    threat = SignalThreat(Threat(), n_inputs=2)
-    problem = AttackProblem(model._system, model._read(u, y).records[0], threat, 1, free_run)
+    system = replace(model._system, feedback=free_run)
+    problem = AttackProblem(system, model._read(u, y).records[0], Threat(), 1)
     linear = problem.linearise(problem.run(np.zeros((1, 24)))[0])
     expected = sensitivity(model, u, y, free_run, step=1e-7)[3:, 1]
     assert_allclose(linear.change(np.eye(24)).T, expected, atol=1e-4)

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from scipy.signal import lfilter
 
-from overparam import NARX, MinNormRegressor, NARXCurve, chen_system, narx_sweep
+from overparam import NARX, MinNormRegressor, chen_system, load, narx_sweep
 
 QUICK = ("--sizes", "5,40", "--repeats", 2, "--jobs", 1)
 (U1, Y1), (U2, Y2) = chen_system(50), chen_system(50, seed=1)
@@ -15,7 +16,9 @@ QUICK = ("--sizes", "5,40", "--repeats", 2, "--jobs", 1)
 
 @pytest.fixture
 def narx(cli, tmp_path):
-    table = pd.DataFrame({"u1": U1, "u2": U2, "y1": Y1, "y2": Y2, "note": "x", "$a$": Y1})
+    table = pd.DataFrame(
+        {"u1": U1, "u2": U2, "y1": Y1, "y2": Y2, "note": "x", "$a$": Y1, "level": 2}
+    )
     table.assign(u3=pd.Series(U1[:30]), y3=pd.Series(Y1[:30])).to_csv(
         tmp_path / "d.csv", index=False
     )
@@ -33,6 +36,7 @@ def narx(cli, tmp_path):
         ("--output y1", None, Y1),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Left out of the training records")
 def test_columns_become_records_and_channels(narx, options, u, y, tmp_path):
     result = json.loads(narx(options, "--alpha", 0.1, "--json").out)
     curve = narx_sweep(
@@ -92,29 +96,74 @@ def test_a_file_of_the_user_is_kept(narx, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "message", "advised"),
     [
-        ("--input u1", "--output"),
-        ("--input u11 --output y1", "did you mean"),
-        ("--input note --output y1", "note"),
-        ("--input u3 --output y1", "u3 has 30, y1 has 50"),
-        ("--input y1 --output y1", "named twice"),
-        ("--output y1 --test-output y1", "named twice"),
-        ("--input u1 --output y1 --test-output y2", "--test-input"),
-        ("--output y1 --test-output $a$", "repeat the training records"),
-        ("--input u1,u2 --input u3 --output y1,y2", "numbers of records"),
-        ("--output y1 --y-lags two", "--y-lags two"),
-        ("--output y1 --y-lags 40", "longest lag"),
-        ("--output y1 --radius 5%", "--input"),
-        ("--output y1 --model ridge", "--alpha"),
-        ("--output y1 --gamma 0", "gamma"),
+        ("--input u1", "--output", "--input u1 --output y1"),
+        ("--input u11 --output y1", "did you mean", None),
+        ("--input note --output y1", "note", None),
+        ("--input u3 --output y1", "u3 has 30, y1 has 50", "--input u3 --output y1 --last-row 31"),
+        ("--input y1 --output y1", "named twice", "--output y1"),
+        ("--output y1 --test-output y1", "named twice", None),
+        ("--input u1 --output y1 --test-output y2", "--test-input", None),
+        ("--output y1 --test-output $a$", "with --test-output", "--output y1 --test-output y2"),
+        (
+            "--output y1 --test-output y2 --test-size 0.2",
+            "out --test-size",
+            "--output y1 --test-output y2",
+        ),
+        ("--input u1,u2 --input u3 --output y1,y2", "numbers of records", None),
+        ("--output y1 --y-lags two", "1,2,12 or 0..3", "--output y1 --y-lags 1,2,12"),
+        ("--output y1 --y-lags 0..3", "A lag in --y-lags", "--output y1 --y-lags 1..3"),
+        ("--output y1 --y-lags 0", "use --y-lags 1", "--output y1 --y-lags 1"),
+        ("--output y1 --y-lags 20", "change --test-size", "--output y1 --y-lags 20 --test-size .5"),
+        ("--output y1 --y-lags 60", "shorter lags", None),
+        ("--output level", "choose another --output", None),
+        ("--output y1 --radius 5%", "need --input", "--output y1 --radius 5% --input u1"),
+        ("--output y1 --model ridge", "add --alpha", "--output y1 --model ridge --alpha 1"),
+        ("--output y1 --model min-norm --alpha 1", "out --alpha", "--output y1 --model min-norm"),
+        ("--output y1 --model min-norm --subsets 3", "out --subsets", None),
+        ("--output y1 --gamma 0", "--gamma", "--output y1 --gamma 1"),
     ],
 )
-def test_bad_input_exits_with_a_message(narx, options, message, tmp_path):
+def test_bad_input_exits_with_advice_that_works(narx, options, message, advised, tmp_path):
     done = narx(options)
     assert (done.status, done.out) == (2, "")
     assert message in done.err.split("Error:")[1]
     assert [path.name for path in tmp_path.iterdir()] == ["d.csv"]
+    if advised:
+        assert narx(advised, "--json").status == 0
+
+
+@pytest.mark.parametrize("gap", ["empty rows", "missing outputs", "times", "two files"])
+def test_a_gap_ends_a_record(cli, tmp_path, gap):
+    rng = np.random.default_rng(0)
+    u = rng.standard_normal(300)
+    y = lfilter([0, 1], [1, -0.9], u) + lfilter([0.01], [1, -0.9], rng.standard_normal(300))
+    table, lost = pd.DataFrame({"u": u, "y": y}), [*range(100, 110), 111, *range(250, 260)]
+    timed, more = table.assign(time=0.5 * np.arange(300)), []
+    table.loc[lost, ["y"] if gap == "missing outputs" else ["u", "y"]] = np.nan
+    if gap == "times":
+        table = timed.drop(lost)
+    elif gap == "two files":
+        table, more = timed[["time", "u"]], ["--output-file", "y.csv"]
+        timed.drop(lost)[["time", "y"]].to_csv(tmp_path / "y.csv", index=False)
+    table.to_csv(tmp_path / "d.csv", index=False)
+    done = cli(
+        "narx", "d.csv", "--input", "u", "--output", "y", *more, *QUICK, "--json", "--no-attack"
+    )
+    parts = [slice(100), slice(112, 250), slice(260, 300)]
+    expected = narx_sweep(
+        [u[p] for p in parts],
+        [y[p] for p in parts],
+        n_features=[5],
+        threats=[],
+        repeats=1,
+        n_jobs=1,
+    )
+    risk = json.loads(done.out)["baseline"][0]["risk"]
+    assert risk == pytest.approx(expected.baseline["risk"].item())
+    assert risk**0.5 == pytest.approx(0.01, rel=0.2)
+    assert done.err.count("too short for a lag of 2") == 1
 
 
 def test_noise_has_no_best_size(cli, tmp_path):
@@ -122,21 +171,21 @@ def test_noise_has_no_best_size(cli, tmp_path):
     pd.DataFrame(noise, columns=["u", "y"]).to_csv(tmp_path / "d.csv", index=False)
     command = ("narx", "d.csv", "--input", "u", "--output", "y", *QUICK, "--no-attack")
     words = cli(*command, "--out", "out").out
-    assert "Best" not in words
-    assert f"{np.mean((noise[62:, 1] - noise[2:60, 1].mean()) ** 2) ** 0.5:#.4g}" in words
+    assert words.count("no size is best") == words.count("Lowest") == 2
+    assert f"{noise[62:, 1].std():#.4g}" in words
     result = json.loads(cli(*command, "--json").out)
-    assert result["beats_constant"] == {"one_step": False, "free_run": False}
+    assert [kind["beats_trivial"] for kind in result["findings"].values()] == [False, False]
 
 
 def test_a_folder_of_the_first_release_opens_and_resumes(cli, tmp_path):
     released = Path(__file__).parents[1] / "released" / "0.1"
     folder = shutil.copytree(released / "narx", tmp_path / "narx")
-    before = NARXCurve.load(folder)
+    before = load(folder)
     assert "predicting the mean" in str(before.findings())
     assert len(before.plot()) == 2
     command = ("narx", released / "signals.csv", "--input", "u", "--output", "y", "--sizes", "5,20")
     assert cli(*command, "--repeats", 3, "--jobs", 1, "--out", folder).status == 0
-    after = NARXCurve.load(folder)
+    after = load(folder)
     kept = after.table[after.table["repeat"] < 2].reset_index(drop=True)
     assert_frame_equal(kept, before.table, check_exact=True)
     assert_frame_equal(after.baseline[list(before.baseline)], before.baseline, rtol=1e-9)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
-from overparam import NARX, MinNormRegressor, RandomFeaturesRegressor, chen_system
+from overparam import NARX, MinNormRegressor, RandomFeaturesRegressor, Threat, chen_system
 from overparam.dynamics import DivergenceWarning
 
 
@@ -174,31 +174,97 @@ def test_it_is_an_estimator():
 U, Y = chen_system(20)
 
 
+SERIES = NARX().fit(None, Y)
+TABLE = pd.DataFrame({"a": U, "b": U**2})
+NAMED = NARX().fit(TABLE, Y)
+
+
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "message", "advised"),
     [
-        (lambda m: NARX(y_lags=[0]).fit(U, Y), "A lag in y_lags=0"),
-        (lambda m: NARX(u_lags=1.5).fit(U, Y), "u_lags=1.5"),
-        (lambda m: NARX(y_lags=0).fit(None, Y), "sees no signal"),
-        (lambda m: NARX(Ridge).fit(U, Y), "cannot be fitted"),
-        (lambda m: NARX(y_lags=20).fit(U, Y), "longest lag is 20"),
-        (lambda m: NARX().fit([list(U)] * 3, [list(Y)] * 3), "3 records or 20 channels"),
-        (lambda m: m.predict(U[1:], Y), "19 input samples but 20"),
-        (lambda m: m.predict([U, U], Y), "2 input record"),
-        (lambda m: m.predict(None, Y), "give u"),
-        (lambda m: m.predict(np.c_[U, U], Y), "2 channel"),
-        (lambda m: m.predict(U, np.where(Y > 1, np.inf, Y)), "y contains infinity"),
-        (lambda m: m.predict(U, np.where(np.arange(20) % 3, Y, np.nan)), "has 2 sample"),
-        (lambda m: m.simulate(U, [0, np.nan]), "y_init has missing values"),
-        (lambda m: m.predict(U, Y, steps=0), "steps=0"),
-        (lambda m: m.simulate(U, Y[:1]), "first 2 outputs"),
-        (lambda m: m.simulate(U, Y), "leave some to simulate"),
-        (lambda m: m.simulate(None, Y[:2]), "n_samples"),
+        (
+            lambda m: NARX(y_lags=[0]).fit(U, Y),
+            "A lag in y_lags=0",
+            lambda m: NARX(y_lags=[1]).fit(U, Y),
+        ),
+        (lambda m: NARX(u_lags=1.5).fit(U, Y), "u_lags=1.5", lambda m: NARX(u_lags=1).fit(U, Y)),
+        (
+            lambda m: NARX(y_lags=0).fit(None, Y),
+            "or an input with u_lags=1",
+            lambda m: NARX(y_lags=0, u_lags=1).fit(U, Y),
+        ),
+        (lambda m: NARX(Ridge).fit(U, Y), r"such as Ridge\(\)", lambda m: NARX(Ridge()).fit(U, Y)),
+        (
+            lambda m: NARX(y_lags=20).fit(U, Y),
+            "is 20; use shorter lags",
+            lambda m: NARX(y_lags=19).fit(U, Y),
+        ),
+        (lambda m: NARX().fit(Y, None), "u=None if", lambda m: NARX().fit(None, Y)),
+        (
+            lambda m: NARX().fit(U, np.c_[Y, 0 * Y]),
+            "'y1' is constant.*leave it out",
+            lambda m: NARX().fit(U, Y[:, None]),
+        ),
+        (
+            lambda m: NARX().fit([list(U)] * 3, [list(Y)] * 3),
+            "3 records or 20 channels",
+            lambda m: NARX().fit([U] * 3, [Y] * 3),
+        ),
+        (
+            lambda m: m.predict(U[1:], Y),
+            "19 input samples but 20.*NaN",
+            lambda m: m.predict(np.r_[np.nan, U[1:]], Y),
+        ),
+        (lambda m: m.predict([U, U], Y), "2 input record", lambda m: m.predict([U, U], [Y, Y])),
+        (lambda m: m.predict(None, Y), "give u", lambda m: m.predict(U, Y)),
+        (lambda m: SERIES.predict(U, Y), "pass u=None", lambda m: SERIES.predict(None, Y)),
+        (lambda m: m.predict(np.c_[U, U], Y), "2 channel", lambda m: m.predict(U[:, None], Y)),
+        (
+            lambda m: NAMED.predict(TABLE.set_axis(["b", "c"], axis=1), Y),
+            "same channels",
+            lambda m: NAMED.predict(TABLE, Y),
+        ),
+        (lambda m: m.predict(U, np.where(Y > 1, np.inf, Y)), "y contains infinity", None),
+        (lambda m: m.predict(U, np.where(np.arange(20) % 3, Y, np.nan)), "has 2 sample", None),
+        (
+            lambda m: m.simulate(U, [0, np.nan]),
+            "has a gap.*fill it",
+            lambda m: m.simulate(U, [0, 0]),
+        ),
+        (lambda m: m.predict(U, Y, steps=0), "steps=0", None),
+        (lambda m: m.simulate(U, Y[:1]), r"such as y\[:2\]", lambda m: m.simulate(U, Y[:2])),
+        (lambda m: m.simulate(U, Y), "leave some to simulate", lambda m: m.simulate(U, Y[:-1])),
+        (
+            lambda m: SERIES.simulate(None, Y[:2]),
+            "n_samples",
+            lambda m: SERIES.simulate(None, Y[:2], n_samples=5),
+        ),
+        (
+            lambda m: SERIES.audit(None, Y, Threat()),
+            r"with score\(\)",
+            lambda m: SERIES.score(None, Y),
+        ),
+        (
+            lambda m: m.audit(U, Y, Threat()).plot(output=1),
+            "from 0 to 0",
+            lambda m: m.audit(U, Y, Threat()).plot(output=0),
+        ),
     ],
 )
-def test_bad_input_is_named(call, message):
+def test_bad_input_gets_advice_that_works(call, message, advised):
+    model = NARX().fit(U, Y)
     with pytest.raises(ValueError, match=message):
-        call(NARX().fit(U, Y))
+        call(model)
+    if advised:
+        assert advised(model) is not None
+
+
+def test_real_growth_is_followed_with_a_higher_divergence():
+    y = 2.0 ** np.arange(30)
+    with pytest.warns(DivergenceWarning, match="raise `divergence`"):
+        NARX(y_lags=1).fit(None, y[:5]).simulate(None, y[:1], n_samples=30)
+    run = NARX(y_lags=1, divergence=1e9).fit(None, y[:5]).simulate(None, y[:1], n_samples=30)
+    assert_allclose(run, y)
 
 
 def test_chen_system_obeys_its_equation():

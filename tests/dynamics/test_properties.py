@@ -64,6 +64,11 @@ def test_a_selector_that_predicts_is_simulated_as_it_predicts():
     assert result.risk < 0.002
 
 
+def test_a_sweep_refuses_a_selector_on_its_features():
+    with pytest.raises(ValueError, match="use a linear regressor"):
+        narx_sweep(U, Y, **QUICK | {"n_features": [8], "estimator": RFECV(Ridge(), cv=2)})
+
+
 def test_a_probe_proves_nothing_and_a_declaration_does():
     threat, u = Threat(1, 0.1), np.full(10, 0.5)
     notched = NARX(Notched(10.0), 0, 1).fit(U, Y)
@@ -152,6 +157,16 @@ def test_an_input_that_varies_by_rounding_is_constant(name):
     assert growing.score(level[:30] + 1.0, 2.0 ** np.arange(30)) == -np.inf
 
 
+@pytest.mark.parametrize("name", ROUNDED_CONSTANTS)
+def test_a_level_stands_in_for_the_intercept_and_its_rounding_for_nothing(name):
+    options = QUICK | {"estimator": MinNormRegressor(0.1, fit_intercept=False), "threats": []}
+    level = np.full(120, float(name != "remainder"))
+    rounded, exact = (
+        narx_sweep(np.c_[U, c], Y, **options) for c in (ROUNDED_CONSTANTS[name], level)
+    )
+    assert rounded.baseline["risk"].item() == pytest.approx(exact.baseline["risk"].item(), rel=1e-5)
+
+
 @pytest.mark.parametrize("y", [np.zeros(120), *ROUNDED_CONSTANTS.values()])
 def test_a_constant_output_is_refused(y):
     with pytest.raises(ValueError, match="output 'y' is constant"):
@@ -160,17 +175,73 @@ def test_a_constant_output_is_refused(y):
         narx_sweep(U, np.c_[Y, y], **QUICK)
 
 
+@pytest.mark.parametrize("precision", [np.float64, np.float32])
+@pytest.mark.parametrize("p", [2, np.inf])
+def test_one_input_in_two_units_counts_once(precision, p):
+    both = np.c_[20 + U, 293.15 + U, 68 + 1.8 * U].astype(precision)
+    model, alone = NARX().fit(both, Y), NARX().fit(U, Y)
+    assert_allclose(model.predict(both, Y), alone.predict(U, Y), atol=1e-3)
+    found = model.audit(both, Y, Threat.relative(both, p)).envelope
+    # Three sensors that share an l2 budget average their errors, with nearly equal weights.
+    expected = alone.audit(U, Y, Threat.relative(U, p)).envelope / 3 ** (1 / p)
+    assert_allclose(found, expected, rtol=1e-3 if p == np.inf else 0.01)
+
+
+def findings_of(u, y, **options):
+    return narx_sweep(u, y, **QUICK | {"threats": []} | options).findings()
+
+
+@pytest.mark.parametrize(("memory", "y_lags", "count"), [(0.0, 2, 20), (0.9, 0, 20), (1.0, 2, 100)])
+def test_skill_is_rarely_claimed_on_unrelated_signals(memory, y_lags, count):
+    claims = 0
+    for seed in range(count):
+        u, y = lfilter([1], [1, -memory], np.random.default_rng(seed).standard_normal((2, 100)))
+        findings = findings_of(u, y, y_lags=y_lags, n_features=[2, 8])
+        modes = (findings.one_step, findings.free_run)
+        claims += any(mode.beats_trivial or mode.linear_beats_trivial for mode in modes)
+    assert claims <= 0.05 * count
+
+
+def test_the_trivial_prediction_is_the_best_for_each_output():
+    walk = np.random.default_rng(1).standard_normal(120).cumsum()
+    one_step = findings_of(U, walk).one_step
+    assert one_step.trivial == "repeating the last output"
+    assert one_step.trivial_risk == pytest.approx(np.mean(np.diff(walk[73:]) ** 2))
+    both = findings_of(U, np.c_[walk, 10 * NOISE])
+    assert both.one_step.trivial == "predicting the mean or repeating the last output"
+    expected = (one_step.trivial_risk + np.var(10 * NOISE[74:])) / 2
+    assert both.one_step.trivial_risk == pytest.approx(expected)
+    assert str(both).count("no size is best") == 2
+    # Records at levels of their own are told apart by their initial outputs alone.
+    levels = findings_of([U, NOISE], [NOISE + 50, U]).free_run
+    errors = [y[74:] - y[73] for y in (NOISE, U)]
+    assert levels.trivial == "holding the initial output"
+    assert levels.trivial_risk == pytest.approx(np.mean(np.square(errors)))
+    assert not levels.beats_trivial
+    assert not levels.linear_beats_trivial
+
+
 def test_the_words_follow_the_figures():
-    options = {"repeats": 1, "n_jobs": 1, "threats": [], "estimator": MinNormRegressor(1e-3)}
+    options = {"estimator": MinNormRegressor(1e-3), "gamma": 0.1}
     u, y = chen_system(400)
-    findings = narx_sweep(u, y, n_features=[3, 100], gamma=0.1, **options).findings()
-    assert findings.constant_risk == pytest.approx(np.mean((y[242:] - y[2:240].mean()) ** 2))
+    findings = findings_of(u, y, n_features=[3, 100], **options)
+    assert findings.free_run.trivial_risk == pytest.approx(y[242:].var())
     assert "In free run, the best size is 100 features" in str(findings)
+    assert findings.one_step.beats_linear
+    assert findings.free_run.risk < findings.free_run.linear_risk
+    assert "predicting the mean (RMSE 1.81) but not clearly the linear model" in str(findings)
     linear = lfilter([0, 1], [1, -0.5], u) + 0.01 * np.resize(NOISE, 400)
-    words = str(narx_sweep(u, linear, n_features=[3], **options).findings())
-    assert words.count("no size clearly improves on it") == 2
-    words = str(narx_sweep(U, NOISE, n_features=[1, 3], **options).findings())
-    assert words.count("no size is best") == 2
+    assert str(findings_of(u, linear)).count("no size clearly improves on it") == 2
+
+
+def test_a_gain_that_is_certain_but_negligible_is_no_skill():
+    u, noise = np.random.default_rng(0).standard_normal((2, 40_000))
+    slight, real = (
+        findings_of(u, noise + gain * np.roll(u, 1), y_lags=0, n_features=[2]).one_step
+        for gain in (0.1, 0.3)
+    )
+    assert slight.linear_risk < slight.trivial_risk
+    assert (slight.linear_beats_trivial, real.linear_beats_trivial) == (False, True)
 
 
 def test_results_and_models_pickle():

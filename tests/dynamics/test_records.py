@@ -64,15 +64,19 @@ def test_a_gap_ends_a_record(u, y):
         0.1 * np.arange(200),
         pd.date_range("2020-03-28", periods=200, freq="h", tz="Europe/Paris"),
         pd.period_range("2000-01", periods=200, freq="M"),
+        pd.bdate_range("2020", periods=200),
+        pd.timedelta_range(0, periods=200, freq="ms"),
     ],
-    ids=["count", "seconds", "hours", "months"],
+    ids=["count", "seconds", "hours", "months", "working days", "milliseconds"],
 )
 def test_rows_that_were_dropped_from_a_table_are_a_gap(index):
     table = pd.DataFrame({"u": U, "y": with_gaps(Y)}, index).dropna()
-    with pytest.warns(UserWarning, match=r"jumps in 2 place.*y\.reset_index\(drop=True\)"):
+    with pytest.warns(UserWarning, match=r"jumps in 2 place.*reset_index\(drop=True\) on both"):
         model = NARX().fit(table["u"], table["y"])
     assert_array_equal(model.regressor_.coef_, NARX().fit(*PIECES).regressor_.coef_)
-    advised = NARX().fit(table["u"], table["y"].reset_index(drop=True))
+    advised = NARX().fit(*(table[name].reset_index(drop=True) for name in "uy"))
+    with pytest.raises(ValueError, match="cannot cross"):
+        model.simulate(table["u"], Y[:2])
     assert_array_equal(
         advised.regressor_.coef_, NARX().fit(U[IS_KEPT], Y[IS_KEPT]).regressor_.coef_
     )
@@ -83,6 +87,29 @@ def test_rows_that_were_dropped_from_a_table_are_a_gap(index):
 )
 def test_an_index_that_is_no_clock_makes_no_gaps(index):
     assert split(U, pd.Series(Y, index)).n_samples == 118
+
+
+def test_rows_dropped_all_over_a_table_are_gaps():
+    y = np.where(np.random.default_rng(0).uniform(size=200) < 0.25, np.nan, Y)
+    table = pd.DataFrame({"u": U, "y": y}).dropna()
+    with pytest.warns(UserWarning, match="jumps in|too short"):
+        found, expected = NARX().fit(table["u"], table["y"].to_numpy()), NARX().fit(U, y)
+    assert_array_equal(found.regressor_.coef_, expected.regressor_.coef_)
+
+
+def test_signals_with_times_are_not_paired_by_position():
+    times = pd.date_range("2020", periods=200, freq="min")
+    u, y = pd.Series(U, times), pd.Series(Y, times)
+    with pytest.raises(ValueError, match=r"u\.align\(y, axis=0\).*u\.to_numpy\(\)"):
+        NARX().fit(u[5:], y[:-5])
+    aligned, expected = NARX().fit(*u[5:].align(y[:-5], axis=0)), NARX().fit(U[5:-5], Y[5:-5])
+    assert_array_equal(aligned.regressor_.coef_, expected.regressor_.coef_)
+    assert NARX().fit(u[5:].to_numpy(), y[:-5]).score(U, Y) < 0.5
+    for order in (np.arange(200)[::-1], np.random.default_rng(0).permutation(200)):
+        with pytest.raises(ValueError, match=r"sort_index\(\) on both"):
+            NARX().fit(u.iloc[order], y.iloc[order])
+        model = NARX().fit(u.iloc[order].sort_index(), y.iloc[order].sort_index())
+        assert_array_equal(model.regressor_.coef_, NARX().fit(U, Y).regressor_.coef_)
 
 
 def test_an_audit_attacks_each_part_and_keeps_the_layout():
@@ -140,12 +167,13 @@ def test_records_too_short_to_cut_go_to_one_side_whole():
 )
 def test_a_copy_is_kept_on_one_side(given, test, trained, tested, digits):
     y = Y if digits is None else Y.round(digits)
-    found = split(U[given], y[given], test=(U[test], y[test]))
+    with pytest.warns(UserWarning, match="both sides hold them"):
+        found = split(U[given], y[given], test=(U[test], y[test]))
     assert_array_equal(joined(found.train), y[trained])
     assert_array_equal(joined(found.test), y[tested])
-    assert "both sides hold them" in found.notes[0]
 
 
+@pytest.mark.filterwarnings("ignore:Left out of the training records")
 def test_a_copy_in_single_precision_or_among_the_records_is_found():
     found = split(U, Y, test=(U[120:], Y[120:].astype(np.float32)))
     assert_array_equal(joined(found.train), Y[:120])
@@ -163,6 +191,8 @@ def test_a_sweep_does_not_score_what_it_fitted():
     assert_frame_equal(curve.table, expected.table)
     with pytest.raises(ValueError, match="test records repeat the training records"):
         narx_sweep(*train, test=train, **options)
+    for test in (chen_system(50, seed=1), None):
+        assert len(narx_sweep(*train, test=test, **QUICK).table) == 1
 
 
 @pytest.mark.parametrize(
@@ -170,8 +200,9 @@ def test_a_sweep_does_not_score_what_it_fitted():
 )
 def test_levels_that_recur_by_chance_are_no_copies(sensor):
     u, y = plant(3000)
-    assert split(u, sensor(y)).notes == ()
+    found = split(u, sensor(y))
+    assert_array_equal(joined(found.train + found.test), sensor(y))
 
 
 def test_a_test_record_may_start_from_the_last_training_samples():
-    assert split(U[:120], Y[:120], test=(U[118:], Y[118:])).notes == ()
+    assert_array_equal(joined(split(U[:120], Y[:120], test=(U[118:], Y[118:])).train), Y[:120])

@@ -16,7 +16,7 @@ from overparam import (
     narx_sweep,
 )
 from overparam.dynamics import NARXCurve
-from overparam.dynamics._sweep import NARXExperiment
+from overparam.dynamics._experiment import NARXExperiment
 
 U, Y = chen_system(80)
 QUICK = {"n_features": [6, 30, 200], "repeats": 2, "n_jobs": 1}
@@ -165,6 +165,9 @@ def test_a_saved_curve_opens_again(threats, tmp_path):
         assert_frame_equal(load(path).baseline, curve.baseline)
     with pytest.raises(ValueError, match="training records"):
         loaded.model()
+    again = narx_sweep(u, outputs, gamma=0.003, **options | {"n_features": 6})
+    assert_allclose(*(each.model(6, 0).predict(u, outputs) for each in (again, curve)))
+    assert loaded.findings() == curve.findings()
     with pytest.raises(ValueError, match="record=1 is not valid"):
         loaded.plot_simulation(record=1)
     with pytest.raises(ValueError, match="no saved sweep of NARX models"):

@@ -1,7 +1,8 @@
 """``overparam narx``: a dynamical system's one-step and free-run error against model size."""
 
 import math
-from dataclasses import dataclass
+import warnings
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from overparam._text import format_number
-from overparam.cli._console import note, progress_bar, say, say_json
+from overparam.cli._console import note, progress_bar, say, say_json, say_table
 from overparam.cli._curves import parse_sizes, threat_name
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import Records, SignalOptions
@@ -42,7 +43,7 @@ class Features(StrEnum):
     RBF = "rbf"
 
 
-class Method(StrEnum):
+class Fitting(StrEnum):
     ENSEMBLE = "ensemble"
     MIN_NORM = "min-norm"
     RIDGE = "ridge"
@@ -77,7 +78,7 @@ class NARXOptions:
         ),
     ] = None
     model: Annotated[
-        Method | None,
+        Fitting | None,
         _model_option(
             "How the features are fitted. Default: the subset ensemble, or ridge if only --alpha "
             "is given."
@@ -109,17 +110,19 @@ class NARXOptions:
     ] = None
 
     def __post_init__(self) -> None:
-        if self._method == Method.RIDGE and not self.alpha:
+        if self.gamma is not None and not 0 < self.gamma < math.inf:
+            raise ValueError(f"--gamma {self.gamma:g} is not valid; use a number above 0.")
+        if self._method == Fitting.RIDGE and not self.alpha:
             raise ValueError("--model ridge needs a penalty; add --alpha above 0.")
-        if self._method == Method.MIN_NORM and self.alpha:
+        if self._method == Fitting.MIN_NORM and self.alpha:
             raise ValueError("--model min-norm has no penalty; leave out --alpha.")
-        if self._method != Method.ENSEMBLE and self.subsets:
+        if self._method != Fitting.ENSEMBLE and self.subsets:
             raise ValueError(f"--model {self._method} has no subsets; leave out --subsets.")
 
     def rows(self, test: Records | None) -> dict[str, Any]:
         """Return the arguments of `narx_sweep` that decide the rows."""
         if test is not None and self.test_size is not None:
-            raise ValueError("--test-output and --test-size both choose the test data; give one.")
+            raise ValueError("There are separate test records, so leave out --test-size.")
         return {
             "y_lags": _parse_lags(self.y_lags, "--y-lags"),
             "u_lags": _parse_lags(self.u_lags, "--u-lags"),
@@ -140,24 +143,24 @@ class NARXOptions:
 
     def model_name(self) -> str:
         method = {
-            Method.ENSEMBLE: f"ensemble of {self.subsets or _SUBSETS:,} subsets",
-            Method.MIN_NORM: "minimum norm",
-            Method.RIDGE: f"ridge (alpha = {self.alpha or 0:g})",
+            Fitting.ENSEMBLE: f"ensemble of {self.subsets or _SUBSETS:,} subsets",
+            Fitting.MIN_NORM: "minimum norm",
+            Fitting.RIDGE: f"ridge (alpha = {self.alpha or 0:g})",
         }[self._method]
         return f"{method} on {_FEATURE_WORDS[self.features]} features"
 
     @property
-    def _method(self) -> Method:
+    def _method(self) -> Fitting:
         if self.model is not None:
             return self.model
         if self.alpha is None or self.subsets:
-            return Method.ENSEMBLE
-        return Method.RIDGE if self.alpha else Method.MIN_NORM
+            return Fitting.ENSEMBLE
+        return Fitting.RIDGE if self.alpha else Fitting.MIN_NORM
 
     def _estimator(self) -> "Estimator":
         import overparam as op
 
-        if self._method != Method.ENSEMBLE:
+        if self._method != Fitting.ENSEMBLE:
             return op.MinNormRegressor(self.alpha or 0.0, self.intercept)
         alpha = _ENSEMBLE_ALPHA if self.alpha is None else self.alpha
         return op.SubsetEnsembleRegressor(
@@ -214,7 +217,7 @@ def narx(
     data: SignalOptions, options: NARXOptions, disturbance: DisturbanceOptions, run: RunOptions
 ) -> None:
     """Draw a dynamical system's one-step and free-run error as a NARX model grows."""
-    from overparam.dynamics import TABLES, narx_sweep, split_records
+    from overparam.dynamics import TABLES, name_stretches, narx_sweep, split_records
     from overparam.plots import figure_names
     from overparam.store import NARX_CURVE, ResultFolder
 
@@ -226,7 +229,8 @@ def narx(
             )
         records, test = data.load()
         rows = options.rows(test)
-        split = split_records(records.u, records.y, **rows)
+        with warnings.catch_warnings(action="ignore"):  # The sweep gives them again.
+            split = split_records(records.u, records.y, **rows)
         threats = disturbance.threats(split)
         arguments: dict[str, Any] = rows | options.arguments() | {"threats": [*threats.values()]}
         with run.cluster(), progress_bar("Sweeping") as progress:
@@ -241,14 +245,17 @@ def narx(
         title = f"{data.file.name}: {options.model_name()}"
         names = dict(zip(curve.baseline["threat"], threats, strict=False))
         scored = {
-            str(stretch).capitalize(): list((test or records).y[stretch.record])
+            name_stretches(
+                [stretch], "record" if test is None else "test record"
+            ).capitalize(): list((test or records).y[stretch.record])
             for stretch in split.test_stretches
         }
         places = [] if folder is None else [_write_files(curve, folder, title, names, scored)]
     if run.json:
         say_json(_as_json(curve))
     else:
-        say("\n\n".join([_in_words(curve, title, names), *places]))
+        _say_summary(curve, title, names)
+        say("\n".join(["", *places]))
 
 
 def _parse_lags(text: str, option: str) -> int | list[int]:
@@ -300,7 +307,7 @@ def _write_files(
     )
 
 
-def _in_words(curve: "NARXCurve", title: str, names: dict[str, str]) -> str:
+def _say_summary(curve: "NARXCurve", title: str, names: dict[str, str]) -> None:
     summary, settings, findings = curve.summary(()), curve.settings, curve.findings()
 
     def shown(risk: float) -> str:
@@ -317,51 +324,41 @@ def _in_words(curve: "NARXCurve", title: str, names: dict[str, str]) -> str:
             for label, words in names.items()
         ]
 
+    kinds = {"one step": findings.one_step, "free run": findings.free_run or findings.one_step}
     landmarks = {
-        f"{'Best' if least.beats_constant else 'Lowest'} {kind}": least.size
-        for kind, least in (("free run", findings.free_run), ("one step", findings.one_step))
-        if least
+        f"{'Best' if least.beats_trivial else 'Lowest'} {kind}": least.size
+        for kind, least in reversed(kinds.items())
     }
     landmarks["Worst one step"] = summary["n_features"][summary["risk"].idxmax()]
     landmarks["Largest"] = settings["sizes"][-1]
     rows = [
-        [f"Test {curve.loss.label}", "Features", "One step", "Free run"],
-        [curve.loss.baseline_label.capitalize(), "", *[shown(findings.constant_risk)] * 2],
+        ["Best trivial prediction", "", *(shown(least.trivial_risk) for least in kinds.values())],
         *model_rows("Linear ARX", "", curve.baseline),
     ]
     for name, size in landmarks.items():
         rows += model_rows(name, f"{size:,}", summary[summary["n_features"] == size])
-    width = max(len(row[0]) for row in rows)
     repeats = settings["repeats"]
-    lines = [
-        f"{title}; {'one repeat' if repeats == 1 else f'medians of {repeats:,} repeats'}.",
+    say(f"{title}; {'one repeat' if repeats == 1 else f'medians of {repeats:,} repeats'}.")
+    say(
         f"{settings['n_samples']:,} training rows; "
-        f"the interpolation threshold is at {settings['threshold']:,} features.",
-        "",
-        *(f"{name:<{width}}" + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows),
-        "",
-        str(findings),
-        "The sizes are picked on the test records, so their errors are a little optimistic.",
-    ]
+        f"the interpolation threshold is at {settings['threshold']:,} features."
+    )
+    say_table([f"Test {curve.loss.label}", "Features", "One step", "Free run"], rows, "<>>>")
+    say(str(findings))
+    say("The sizes are picked on the test records, so their errors are a little optimistic.")
     if names:
-        lines.append(
-            "An attack disturbs the input signal; the worst case is at least what it found."
-        )
-    return "\n".join(lines)
+        say("An attack disturbs the input signal; the worst case is at least what it found.")
 
 
 def _as_json(curve: "NARXCurve") -> dict[str, Any]:
     """Return the medians and quartiles. A diverged risk is null, beside its count or flag."""
     shown = ("inputs", "outputs", "y_lags", "u_lags", "n_samples", "threshold", "repeats")
     tables = {"baseline": curve.baseline, "summary": curve.summary()}
-    findings = curve.findings()
+    findings = asdict(curve.findings())
     return {
         **{name: curve.settings[name] for name in shown},
         "best_size": curve.best_size,
-        "beats_constant": {
-            "one_step": findings.one_step.beats_constant,
-            "free_run": findings.free_run and findings.free_run.beats_constant,
-        },
+        "findings": {kind: findings[kind] for kind in ("one_step", "free_run")},
         # Strict JSON has no infinity, and null would not say which norm it is.
         **{
             name: table.assign(p=table["p"].map("{:g}".format)).to_dict("records")

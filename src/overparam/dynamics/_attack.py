@@ -16,7 +16,7 @@ from scipy.optimize import minimize_scalar
 
 from overparam._typing import Array
 from overparam._validation import check_count
-from overparam.dynamics._signals import Layout, Record
+from overparam.dynamics._signals import Record, SignalLayout
 from overparam.dynamics._system import LinearResponse, System
 from overparam.losses import Loss
 from overparam.threat import Threat, check_threat, keep_largest, lp_norm
@@ -59,36 +59,6 @@ class Effort:
         return cls(*counts, check_count(seed, "seed", low=0))
 
 
-@dataclass(frozen=True, eq=False)
-class SignalThreat:
-    """The disturbances ``scale * (basis @ z[k])``, where the norm runs over all of ``z``.
-
-    A batch of ``z`` has shape (runs, samples * n_directions).
-    """
-
-    channels: Threat
-    """Fitted to the input channels by `Threat.for_features`."""
-    n_inputs: int
-
-    @cached_property
-    def ball(self) -> Threat:
-        """The allowed values of ``z``."""
-        return self.channels.ball
-
-    @property
-    def n_directions(self) -> int:
-        """The entries of ``z`` for each sample."""
-        return self.n_inputs if self.channels.basis is None else self.channels.basis.shape[1]
-
-    def disturbance(self, z: Array) -> Array:
-        """Return the input changes (runs, samples, n_inputs) that ``z`` stands for."""
-        return self.channels.push_forward(z.reshape(len(z), -1, self.n_directions))
-
-    def pull_back(self, gradient: Array) -> Array:
-        """Turn gradients with respect to the input into gradients with respect to ``z``."""
-        return self.channels.pull_back(gradient).reshape(len(gradient), -1)
-
-
 class Trial(NamedTuple):
     """A disturbance and what it does."""
 
@@ -101,19 +71,35 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class AttackProblem:
-    """One output of one record, under one threat."""
+    """One output of one record, under the disturbances ``scale * (basis @ z[k])`` of a threat.
+
+    The threat's norm runs over all of ``z``, which is flat: a batch has shape (runs, `size`).
+    """
 
     system: System
     record: Record
-    threat: SignalThreat
+    threat: Threat
+    """Fitted to the input channels by `fit_threat`."""
     output: int
-    feedback: bool
-    """True for a free run, False for one-step prediction."""
+
+    @cached_property
+    def ball(self) -> Threat:
+        """The allowed values of ``z``."""
+        return self.threat.ball
+
+    @cached_property
+    def directions(self) -> Array:
+        """How each entry of ``z[k]`` moves the inputs, (n_inputs, n_directions)."""
+        return self.threat.pull_back(np.eye(self.system.lags.n_inputs))
 
     @property
     def size(self) -> int:
         """The number of entries of ``z``."""
-        return len(self.record.u) * self.threat.n_directions
+        return len(self.record.u) * len(self.directions.T)
+
+    def disturbance(self, z: Array) -> Array:
+        """Return the input changes (runs, samples, n_inputs) that a batch stands for."""
+        return self.threat.push_forward(z.reshape(len(z), len(self.record.u), -1))
 
     def residual(self, outputs: Array) -> Array:
         """Return the attacked output's error at each predicted sample."""
@@ -126,17 +112,17 @@ class AttackProblem:
 
     def run(self, z: Array) -> list[Trial]:
         """Simulate a batch of disturbances."""
-        u = self.record.u + self.threat.disturbance(z)
-        runs = self.system.predict(u, self.record.y, feedback=self.feedback)
+        u = self.record.u + self.disturbance(z)
+        runs = self.system.predict(u, self.record.y)
         return [self.trial(*pair) for pair in zip(z, runs, strict=True)]
 
     def linearise(self, trial: Trial) -> "Linearised":
         """Return the linear approximation around a trial."""
         lags, y = self.system.lags, self.record.y
-        if self.feedback:
+        if self.system.feedback:
             y = np.concatenate([y[: lags.longest], trial.outputs])
-        rows = lags.regressors(self.record.u + self.threat.disturbance(trial.z[None])[0], y)
-        return Linearised(self, self.system.response(rows, feedback=self.feedback), trial)
+        rows = lags.regressors(self.record.u + self.disturbance(trial.z[None])[0], y)
+        return Linearised(self, self.system.response(rows), trial)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,14 +135,16 @@ class Linearised:
 
     def change(self, z: Array) -> Array:
         """Return how far each ``z`` moves the attacked output, (runs, steps)."""
-        moved = self.response.forward(self.problem.threat.disturbance(z))
+        moved = self.response.forward(self.problem.disturbance(z))
         return moved[..., self.problem.output]
 
     def gradient(self, residuals: Array) -> Array:
         """Return the transpose of `change`, applied to each row."""
         weights = np.zeros((len(residuals), *self.around.outputs.shape))
         weights[..., self.problem.output] = residuals
-        return self.problem.threat.pull_back(self.response.backward(weights))
+        return self.problem.threat.pull_back(self.response.backward(weights)).reshape(
+            len(weights), -1
+        )
 
     def maximise(self, starts: Array, iterations: int, tolerance: float) -> Array:
         """Return the best extreme point that conditional gradient steps reach from any start.
@@ -169,7 +157,7 @@ class Linearised:
         with np.errstate(over="ignore", invalid="ignore"):
             residuals = here + self.change(z - self.around.z)
             for _ in range(iterations):
-                z = self.problem.threat.ball.attack(np.nan_to_num(self.gradient(residuals)))
+                z = self.problem.ball.attack(np.nan_to_num(self.gradient(residuals)))
                 residuals = here + self.change(z - self.around.z)
                 before, errors = errors, np.einsum("rt,rt->r", residuals, residuals)
                 if not (errors > before * (1 + tolerance)).any():
@@ -178,36 +166,26 @@ class Linearised:
         return best
 
 
-@dataclass(frozen=True, eq=False)
-class WorstCase:
-    """One record under attack. Each output meets its own disturbance."""
-
-    u: Array
-    """Shape (n_outputs, samples, n_inputs)."""
-    outputs: Array
-    """Shape (steps, n_outputs), as are `envelope` and the clean predictions."""
-    error_bound: float
-    """On the sum of squared errors; infinite if there is none."""
-    envelope: Array | None
-
-
-@dataclass(frozen=True, eq=False)
-class Assessment:
-    """Risks over all records, and the attack on each."""
+class SignalAttack(NamedTuple):
+    """Records under attack. Each output of each record meets its own disturbance."""
 
     risk: float
-    adversarial_risk: float
-    adversarial_risk_upper: float
-    cases: list[WorstCase]
+    risk_upper: float
+    """Infinite where nothing is proven, as are the envelopes."""
+    u: list[Array]
+    """For each record, (n_outputs, samples, n_inputs)."""
+    outputs: list[Array]
+    """For each record, (steps, n_outputs), as are the envelopes."""
+    envelopes: list[Array]
 
 
-def fit_threat(threat: Threat, layout: Layout) -> Threat:
+def fit_threat(threat: Threat, layout: SignalLayout) -> Threat:
     """Check a user's threat against the input channels, and return it in their order."""
     threat = check_threat(threat)
     if not layout.lags.u:
         raise ValueError(
-            "The model sees no input, so a threat has nothing to disturb; give it an input and "
-            "u_lags, or measure the clean error alone."
+            "The model sees no input, so a threat has nothing to disturb; give it u and u_lags, or "
+            "measure the clean error alone, with score() or a sweep's threats=[]."
         )
     return threat.for_features(layout.inputs.count, layout.inputs.names)
 
@@ -218,45 +196,32 @@ def pooled_risk(loss: Loss, records: Sequence[Record], predictions: Sequence[Arr
     return loss.risk(np.concatenate(predictions), np.concatenate(measured))
 
 
-def assess(
+def attack_records(
     system: System,
     records: Sequence[Record],
     clean: Sequence[Array],
     threat: Threat,
     effort: Effort,
     loss: Loss,
-    *,
-    feedback: bool,
-) -> Assessment:
+) -> SignalAttack:
     """Attack records whose undisturbed predictions are ``clean``."""
-    signal_threat = SignalThreat(threat, system.lags.n_inputs)
-    cases = []
-    for record, outputs in zip(records, clean, strict=True):
-        problems = (
-            AttackProblem(system, record, signal_threat, output, feedback)
-            for output in range(system.lags.n_outputs)
-        )
-        attacks = [_attack(problem, outputs, effort) for problem in problems]
-        trials, bounds, envelopes = zip(*attacks, strict=True)
-        cases.append(
-            WorstCase(
-                u=record.u + signal_threat.disturbance(np.array([trial.z for trial in trials])),
-                outputs=np.column_stack([trial.outputs[:, j] for j, trial in enumerate(trials)]),
-                error_bound=sum(bounds),
-                envelope=None if system.coef is None else np.column_stack(envelopes),
-            )
-        )
-    attained = pooled_risk(loss, records, [case.outputs for case in cases])
-    bound = sum(case.error_bound for case in cases) / sum(outputs.size for outputs in clean)
-    return Assessment(pooled_risk(loss, records, clean), attained, max(attained, bound), cases)
+    u, outputs, envelopes, bound = [], [], [], 0.0
+    for record, run in zip(records, clean, strict=True):
+        problems = [AttackProblem(system, record, threat, j) for j in range(run.shape[1])]
+        trials, bounds, reaches = zip(*(_attack(p, run, effort) for p in problems), strict=True)
+        u.append(record.u + problems[0].disturbance(np.array([trial.z for trial in trials])))
+        outputs.append(np.column_stack([trial.outputs[:, j] for j, trial in enumerate(trials)]))
+        envelopes.append(np.column_stack(reaches))
+        bound += sum(bounds)
+    risk, count = pooled_risk(loss, records, outputs), sum(run.size for run in clean)
+    return SignalAttack(risk, max(risk, bound / count), u, outputs, envelopes)
 
 
 def _attack(problem: AttackProblem, outputs: Array, effort: Effort) -> tuple[Trial, float, Array]:
-    """Return the worst trial, a bound on its error, and the envelope (infinite if unknown)."""
-    clean = problem.trial(np.zeros(problem.size), outputs)
+    """Return the worst trial, a bound on its error, and the envelope."""
+    clean, ball = problem.trial(np.zeros(problem.size), outputs), problem.ball
     unknown = np.full(len(outputs), np.inf)
-    threat = problem.threat
-    if threat.ball.radius == 0 or not threat.channels.pull_back(np.eye(threat.n_inputs)).any():
+    if ball.radius == 0 or not problem.directions.any():
         return clean, clean.error, np.zeros(len(outputs))
     if clean.error == math.inf:
         return clean, math.inf, unknown
@@ -265,7 +230,7 @@ def _attack(problem: AttackProblem, outputs: Array, effort: Effort) -> tuple[Tri
         return worst, math.inf, unknown
     responses = _ImpulseResponses(problem.linearise(clean))
     residual, envelope = problem.residual(outputs), responses.envelope()
-    if threat.ball.p == 1 or threat.ball.max_features == 1:
+    if ball.p == 1 or ball.max_features == 1:
         # A convex error is largest at a corner, and here every corner is a single spike.
         worst = problem.run(responses.worst_spike(residual)[None])[0]
         return worst, worst.error, envelope
@@ -307,7 +272,7 @@ class _Ascent:
         iterations = _LINEAR_ITERATIONS if self.step == 1 else 1
         corner = self._linearised.maximise(self._starts, iterations, _PROPOSAL_GAIN)
         z = self.best.z + self.step * (corner - self.best.z)
-        return keep_largest(z, problem.threat.ball.max_features)
+        return keep_largest(z, problem.ball.max_features)
 
     def consider(self, trial: Trial) -> None:
         if trial.error > self.best.error:
@@ -323,7 +288,7 @@ def _starting_points(problem: AttackProblem, count: int, rng: np.random.Generato
     """Return no disturbance, the two constant ones, then random ones."""
     directions = rng.standard_normal((count, problem.size))
     directions[:3] = [[0.0], [1.0], [-1.0]]
-    return problem.threat.ball.attack(directions)
+    return problem.ball.attack(directions)
 
 
 class _ImpulseResponses:
@@ -335,9 +300,10 @@ class _ImpulseResponses:
 
     def __init__(self, linear: Linearised) -> None:
         problem = linear.problem
-        self._linear, self._ball = linear, problem.threat.ball
-        early = problem.system.lags.longest * problem.threat.n_directions
-        columns = linear.change(np.eye(early + problem.threat.n_directions, problem.size)).T
+        self._linear, self._ball = linear, problem.ball
+        n_directions = problem.directions.shape[1]
+        early = problem.system.lags.longest * n_directions
+        columns = linear.change(np.eye(early + n_directions, problem.size)).T
         self._early, self._shifted = columns[:, :early], columns[:, early:]
 
     def envelope(self) -> Array:
@@ -348,12 +314,9 @@ class _ImpulseResponses:
         for first in range(0, len(self._early), _ENVELOPE_BLOCK):
             block = self._shifted[first : first + _ENVELOPE_BLOCK]
             felt = (np.tri(len(block))[:, :, None] * block).reshape(len(block), -1)
-            gains = [
-                self._early[first : first + _ENVELOPE_BLOCK],
-                np.tile(earlier, (len(block), 1)),
-                felt,
-            ]
-            shifts.append(self._ball.max_shift(np.hstack(gains)))
+            early = self._early[first : first + _ENVELOPE_BLOCK]
+            gains = np.hstack([early, np.tile(earlier, (len(block), 1)), felt])
+            shifts.append(self._ball.max_shift(gains))
             earlier = self._reduced(np.append(earlier, block))
         return np.concatenate(shifts)
 

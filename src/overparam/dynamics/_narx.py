@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
@@ -15,18 +15,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from overparam._arrays import power_of_two
 from overparam._memory import require_memory
-from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator
 from overparam._validation import check_count, check_flag, check_number
-from overparam.dynamics._attack import Effort, assess, fit_threat, pooled_risk
+from overparam.dynamics._attack import Effort, attack_records, fit_threat, pooled_risk
 from overparam.dynamics._signals import (
-    Lags,
     LagSpec,
-    Layout,
     Record,
     Recording,
+    SignalLayout,
     Signals,
-    is_record_list,
+    as_record_list,
+    index_jumps,
     pick,
 )
 from overparam.dynamics._system import DIVERGENCE_FACTOR, DivergenceWarning, System, WorkingRange
@@ -107,7 +106,7 @@ class NARXAudit:
         name = pick(self.output_names, output, "output")
 
         def one(signal: Signals) -> Array:
-            chosen: Array = pick(signal if isinstance(signal, list) else [signal], record, "record")
+            chosen: Array = pick(as_record_list(signal), record, "record")
             return chosen.reshape(len(chosen), -1)[:, output]
 
         return plot_simulation(
@@ -127,7 +126,7 @@ class NARX(BaseEstimator):
     A signal is an array of shape (samples,) or (samples, channels), or a list of such arrays, one
     for each record. No lag reaches from one record into another. Results have the form of ``y``.
 
-    A record is split at each gap: a missing value, or a jump in a regular pandas index. Parts
+    A record is split at each gap: a missing value, or a jump in a pandas index. Parts
     that are too short for the lags are left out with a warning. Results are NaN in both.
 
     Parameters
@@ -173,19 +172,17 @@ class NARX(BaseEstimator):
 
     def fit(self, u: Signals, y: Signals) -> Self:
         """Fit the regressor to predict one step ahead. ``u`` is None if there is no input."""
-        divergence = check_number(self.divergence, "divergence", low=1)
-        layout = Layout.of(u, y, self.y_lags, self.u_lags)
-        recording, lags = layout.read(u, y), layout.lags
-        warn(recording.notes)
-        working_range = WorkingRange.of(recording.records, layout, divergence)
-        X, targets = lags.training_set(recording.records)
-        regressor = fit_arx(X, targets, lags, working_range)
-        linear = system = System(lags, Affine(regressor.coef_, regressor.intercept_), working_range)
+        layout = SignalLayout.of(u, y, self.y_lags, self.u_lags)
+        return self._fit_records(layout, layout.read(u, y).records)
+
+    def _fit_records(self, layout: SignalLayout, records: Sequence[Record]) -> Self:
+        divergence, lags = check_number(self.divergence, "divergence", low=1), layout.lags
+        self.regressor_, self._linear = fit_arx(layout, records, divergence=divergence)
+        self._layout, self._system, self.max_lag_ = layout, self._linear, lags.longest
         if self.regressor is not None:
-            regressor = _fit_regressor(self.regressor, X, targets)
-            system = _read_system(regressor, X, linear)
-        self._layout, self._linear, self._system = layout, linear, system
-        self.regressor_, self.max_lag_ = regressor, lags.longest
+            X, targets = lags.training_set(records)
+            self.regressor_ = _fit_regressor(self.regressor, X, targets)
+            self._system = replace(self._linear, form=_read_form(self.regressor_, X))
         self.regressor_names_ = lags.names(layout.inputs.labels("u"), layout.outputs.labels("y"))
         return self
 
@@ -197,7 +194,7 @@ class NARX(BaseEstimator):
         """
         recording, steps = self._read(u, y), check_count(steps, "steps")
         runs = [self._system.steps_ahead(*record, steps) for record in recording.records]
-        return self._layout.outputs.restore(_warned(self._whole(recording, runs)), y)
+        return self._layout.outputs.restore(_warned(recording.assemble(runs)), y)
 
     def simulate(self, u: Signals, y_init: Signals, *, n_samples: int | None = None) -> Signals:
         """Run the model on its own predictions.
@@ -223,10 +220,23 @@ class NARX(BaseEstimator):
         length = 0 if n_samples is None else check_count(n_samples, "n_samples")
         n_values = length * len(starts) * self._layout.lags.width
         require_memory(_BYTES_PER_REGRESSOR * n_values, "The run", "lower n_samples")
-        inputs, has_gaps = self._layout.read_inputs(u, [length] * len(starts))
-        if has_gaps:
-            raise _gap_in_run("u")
-        runs = _simulate_records(self._system, inputs, starts)
+        inputs = self._layout.read_inputs(u, [length] * len(starts))
+        has_jumps = any(map(index_jumps, as_record_list(u)))
+        if has_jumps or any(np.isnan(signal).any() for signal in inputs + starts):
+            raise ValueError(
+                "u or y_init has a gap, and a simulation cannot cross one; fill it, or use "
+                "predict(u, y, steps=len(y)), which starts again from y after each gap."
+            )
+        given, records = self.max_lag_, []
+        for drive, start in zip(inputs, starts, strict=True):
+            if not given <= len(start) < len(drive):
+                raise ValueError(
+                    f"y_init has {len(start)} sample(s) for a run of {len(drive)}; give the first "
+                    f"{given} outputs or more, such as y[:{given}], and leave some to simulate."
+                )
+            records.append(Record(drive[len(start) - given :], start[len(start) - given :]))
+        simulated = self._system.predict_records(records)
+        runs = [np.concatenate(parts) for parts in zip(starts, simulated, strict=True)]
         return self._layout.outputs.restore(_warned(runs), y_init if u is None else u)
 
     def audit(
@@ -258,38 +268,29 @@ class NARX(BaseEstimator):
         """
         recording, layout, loss = self._read(u, y), self._layout, SQUARED_ERROR
         records, threat = recording.records, fit_threat(threat, layout)
-        effort, free_run = (
-            Effort.checked(n_starts, max_iter, seed),
-            check_flag(free_run, "free_run"),
-        )
-        clean = self._system.predict_records(records, feedback=free_run)
-        found = assess(self._system, records, clean, threat, effort, loss, feedback=free_run)
-        linear = self._linear.predict_records(records, feedback=free_run)
+        feedback = check_flag(free_run, "free_run")
+        system, linear = (replace(each, feedback=feedback) for each in (self._system, self._linear))
+        clean, baseline = system.predict_records(records), linear.predict_records(records)
+        effort = Effort.checked(n_starts, max_iter, seed)
+        found = attack_records(system, records, clean, threat, effort, loss)
 
-        def signal(runs: Sequence[Array]) -> Signals:
-            return layout.outputs.restore(self._whole(recording, runs), y)
+        def signal(runs: Sequence[Array], fill: float | None = None) -> Signals:
+            return layout.outputs.restore(recording.assemble(runs, fill), y)
 
         disturbed = [np.tile(given.u, (layout.outputs.count, 1, 1)) for given in recording.given]
-        for (record, start, stop), case in zip(recording.stretches, found.cases, strict=True):
-            disturbed[record][:, start:stop] = case.u
-        envelopes = [
-            np.pad(case.envelope, ((self.max_lag_, 0), (0, 0)))
-            for case in found.cases
-            if case.envelope is not None
-        ]
+        for (record, start, stop), part in zip(recording.stretches, found.u, strict=True):
+            disturbed[record][:, start:stop] = part
         return NARXAudit(
-            risk=found.risk,
-            adversarial_risk=found.adversarial_risk,
-            adversarial_risk_upper=found.adversarial_risk_upper,
-            linear_risk=pooled_risk(loss, records, linear),
+            risk=pooled_risk(loss, records, clean),
+            adversarial_risk=found.risk,
+            adversarial_risk_upper=found.risk_upper,
+            linear_risk=pooled_risk(loss, records, baseline),
             y=layout.outputs.restore([record.y.copy() for record in recording.given], y),
             y_pred=signal(clean),
-            y_adv=signal([case.outputs for case in found.cases]),
-            y_linear=signal(linear),
+            y_adv=signal(found.outputs),
+            y_linear=signal(baseline),
             u_adv=layout.inputs.restore([u if len(u) > 1 else u[0] for u in disturbed], y),
-            envelope=layout.outputs.restore(recording.assemble(envelopes, fill=0.0), y)
-            if envelopes
-            else None,
+            envelope=None if system.coef is None else signal(found.envelopes, fill=0.0),
             output_names=layout.outputs.labels("y"),
             loss=loss,
         )
@@ -297,71 +298,56 @@ class NARX(BaseEstimator):
     def score(self, u: Signals, y: Signals) -> float:
         """Return the R² of the free run, averaged over the outputs; ``-inf`` if it diverges."""
         records = self._read(u, y).records
-        simulated = np.concatenate(self._system.predict_records(records, feedback=True))
+        simulated = np.concatenate(self._system.predict_records(records))
         measured = np.concatenate([record.y[self.max_lag_ :] for record in records])
         return float(r2_score(measured, simulated)) if np.isfinite(simulated).all() else -math.inf
 
     def _read(self, u: Signals, y: Signals) -> Recording:
         check_is_fitted(self)
-        recording = self._layout.read(u, y)
-        warn(recording.notes, stacklevel=4)
-        return recording
-
-    def _whole(self, recording: Recording, runs: Sequence[Array]) -> list[Array]:
-        """Return the predictions of each stretch in the form of the user's records."""
-        return recording.assemble(self._system.prepend_starts(recording.records, runs))
+        return self._layout.read(u, y)
 
     def _read_starts(self, y_init: Signals) -> list[Array]:
         """Return each record's initial outputs, which may be a single sample without its axis."""
         count, starts = self._layout.outputs.count, []
-        for start in y_init if is_record_list(y_init) else [y_init]:
+        for start in as_record_list(y_init):
             if start is None or np.size(start) == 0:
                 starts.append(np.empty((0, count)))
                 continue
             if np.ndim(start) == 0 or (count > 1 and np.ndim(start) == 1):
                 start = start.to_frame().T if hasattr(start, "to_frame") else np.atleast_2d(start)
-            read, has_gaps = self._layout.outputs.read(start, "y_init")
-            if has_gaps:
-                raise _gap_in_run("y_init")
-            starts += read
+            starts += self._layout.outputs.read(start, "y_init")
         return starts
 
 
 def fit_arx(
-    X: Array, targets: Array, lags: Lags, working_range: WorkingRange, *, fit_intercept: bool = True
-) -> MinNormRegressor:
+    layout: SignalLayout,
+    records: Sequence[Record],
+    *,
+    divergence: float = DIVERGENCE_FACTOR,
+    fit_intercept: bool = True,
+) -> tuple[MinNormRegressor, System]:
     """Fit the linear ARX model by least squares, whatever the signals' units.
 
     Where several fits are equally good, as for one input in two units, the least norm is taken
     in units of each signal's range. A constant input gets no weight beside an intercept.
     """
-    spread = lags.for_columns(working_range.input_spread, working_range.spread)
+    lags, working_range = layout.lags, WorkingRange.of(records, layout, divergence)
+    (X, targets), spread = lags.training_set(records), working_range.of_columns(lags)
     # Powers of two change no digit, so the solver still sees what is only rounding.
     scales = np.where(np.isinf(spread), np.inf if fit_intercept else 1.0, power_of_two(spread))
     model = MinNormRegressor(fit_intercept=fit_intercept)
     model.fit(X / scales, targets[:, 0] if targets.shape[1] == 1 else targets)
     model.coef_ = model.coef_ / scales
-    return model
+    return model, System(lags, Affine(model.coef_, model.intercept_), working_range)
 
 
-def warn(notes: Iterable[str], stacklevel: int = 3) -> None:
-    """Tell the user of a public function which samples were left out."""
-    for note in notes:
-        warnings.warn(note, stacklevel=stacklevel)
-
-
-def _read_system(regressor: Estimator, X: Array, linear: System) -> System:
-    """Return the system of a regressor that was fitted to ``X``, in its fastest exact form."""
+def _read_form(regressor: Estimator, X: Array) -> Form:
+    """Return the fastest exact form of a regressor that was fitted to ``X``."""
     model = read_model(regressor, X[:: math.ceil(len(X) / _CHECKED_ROWS)].copy())
-    form: Form = model.form
-    if isinstance(form, Affine):
+    if isinstance(form := model.form, Affine):
         # Without an origin, a long record is spared a pass.
-        return replace(linear, form=Affine(form.coef, form.intercept))
-    if form.is_smooth:
-        return replace(linear, form=form)
-    spread = column_spread(X)
-    units = np.where(spread > 0, spread, 1.0)
-    return replace(linear, form=BlackBox(model.unchecked), column_units=units)
+        return Affine(form.coef, form.intercept)
+    return form if form.is_smooth else BlackBox(model.unchecked)
 
 
 def _fit_regressor(regressor: Estimator, X: Array, targets: Array) -> Estimator:
@@ -374,26 +360,6 @@ def _fit_regressor(regressor: Estimator, X: Array, targets: Array) -> Estimator:
         regressor = MultiOutputRegressor(regressor)
     regressor.fit(X, targets)
     return regressor
-
-
-def _simulate_records(system: System, inputs: list[Array], starts: list[Array]) -> list[Array]:
-    given, runs = system.lags.longest, []
-    for u, start in zip(inputs, starts, strict=True):
-        if not given <= len(start) < len(u):
-            raise ValueError(
-                f"y_init has {len(start)} sample(s) for a run of {len(u)}; give the first "
-                f"{given} outputs or more, such as y[:{given}], and leave some to simulate."
-            )
-        runs.append(Record(u[len(start) - given :], start[len(start) - given :]))
-    simulated = system.predict_records(runs, feedback=True)
-    return [np.concatenate(parts) for parts in zip(starts, simulated, strict=True)]
-
-
-def _gap_in_run(name: str) -> ValueError:
-    return ValueError(
-        f"{name} has missing values, and a simulation cannot cross a gap; fill them, or use "
-        "predict(u, y, steps=len(y)), which starts again from the measured outputs after each gap."
-    )
 
 
 def _warned(runs: list[Array]) -> list[Array]:

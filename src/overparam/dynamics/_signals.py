@@ -1,11 +1,12 @@
 """Users' signals: their channels, their unbroken records, and the lags that a model sees."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,15 +16,12 @@ from overparam._options import by_interface, option
 from overparam._typing import Array, Mask
 from overparam._validation import as_array_with_gaps, check_count, column_names
 
-Item = TypeVar("Item")
 Signals: TypeAlias = Any
 """An array of shape (samples,) or (samples, channels), or a list of them, one for each record."""
 LagSpec: TypeAlias = int | Sequence[int]
 
-_REGULAR_SHARE = 0.9
-"""An index is a clock if this share of its steps are alike. Trading days, at 0.8, are not one."""
-_STEP_TOLERANCE = 0.5
-"""Steps are alike within this share of the usual one: jitter passes, a skipped sample does not."""
+_MOST_JUMPS = 0.5
+"""An index that jumps in more of its steps is left over from sorting or shuffling, and no clock."""
 _MOST_NAMED = 3
 
 
@@ -46,13 +44,6 @@ class Stretch(NamedTuple):
         """The number of samples."""
         return self.stop - self.start
 
-    def __str__(self) -> str:
-        first = by_interface(0, 1)
-        return (
-            f"samples {self.start + first:,} to {self.stop - 1 + first:,} "
-            f"of record {self.record + first}"
-        )
-
 
 @dataclass(frozen=True)
 class Channels:
@@ -68,8 +59,8 @@ class Channels:
         """Return the channels of the first record."""
         if signals is None:
             return cls(0)
-        first = signals[0] if is_record_list(signals) else signals
-        array = _as_signal(first, name)[0]
+        first = as_record_list(signals)[0]
+        array = _as_signal(first, name)
         if array.ndim == 1:
             return cls(1, is_flat=True)
         if isinstance(first, list | tuple) and array.shape[1] > len(array):
@@ -84,32 +75,20 @@ class Channels:
         numbers = [""] if self.count == 1 else range(self.count)
         return self.names or tuple(f"{letter}{number}" for number in numbers)
 
-    def read(self, signals: Signals, name: str) -> tuple[list[Array], bool]:
-        """Return each record as floats (samples, channels), and whether any value is missing."""
-        named = {name: signals}
-        if is_record_list(signals):
-            named = {f"{name}[{index}]": signal for index, signal in enumerate(signals)}
-        records, has_gaps = [], False
-        for label, signal in named.items():
-            array, is_incomplete = _as_signal(signal, label)
-            records.append(self._aligned(array.reshape(len(array), -1), signal, label))
-            has_gaps |= is_incomplete
-        return records, has_gaps
+    def read(self, signals: Signals, name: str) -> list[Array]:
+        """Return each record as floats (samples, channels), with NaN where a value is missing."""
+        if not is_record_list(signals):
+            return [self._read_record(signals, name)]
+        return [self._read_record(each, f"{name}[{index}]") for index, each in enumerate(signals)]
 
     def restore(self, records: Sequence[Array], like: Signals) -> Signals:
         """Undo `read`: a list if ``like`` is one, and no channel axis if the signal had none."""
         shaped = [record[..., 0] if self.is_flat else record for record in records]
         return shaped if is_record_list(like) else shaped[0]
 
-    def labelled(self, records: Sequence[Array]) -> Signals:
-        """Return records as a user would give them, so that `of` finds these channels again."""
-        if self.names is None:
-            shaped = self.restore(records, like=records)
-        else:
-            shaped = [pd.DataFrame(record, columns=list(self.names)) for record in records]
-        return shaped if len(shaped) > 1 else shaped[0]
-
-    def _aligned(self, array: Array, signal: Any, name: str) -> Array:
+    def _read_record(self, signal: Any, name: str) -> Array:
+        array = _as_signal(signal, name)
+        array = array.reshape(len(array), -1)
         if array.shape[1] != self.count:
             raise ValueError(
                 f"{name} has {array.shape[1]} channel(s) but the model has {self.count}; give an "
@@ -121,9 +100,7 @@ class Channels:
         if sorted(names) == sorted(self.names):
             return array[:, [names.index(column) for column in self.names]]
         # Records that lie side by side in a table have names of their own, and match by position.
-        if any(
-            new != old and new in self.names for new, old in zip(names, self.names, strict=True)
-        ):
+        if any(column in self.names and column != self.names[j] for j, column in enumerate(names)):
             raise ValueError(
                 f"{name} has the columns {list(names)} but the model has {list(self.names)}; "
                 "give the same channels in the same order."
@@ -139,18 +116,6 @@ class Lags:
     u: tuple[int, ...]
     n_outputs: int
     n_inputs: int
-
-    @classmethod
-    def parse(cls, y_lags: LagSpec, u_lags: LagSpec, n_outputs: int, n_inputs: int) -> Self:
-        """Read a count as the lags 1 to that count, and a sequence as the lags themselves."""
-        y, u = _as_lags(y_lags, "y_lags", shortest=1), _as_lags(u_lags, "u_lags", shortest=0)
-        lags = cls(y, u if n_inputs else (), n_outputs, n_inputs)
-        if lags.width == 0:
-            raise ValueError(
-                f"The model sees no signal; use {option('y_lags', 1)} or more, or an input with "
-                f"{option('u_lags', 1)} or more."
-            )
-        return lags
 
     @property
     def longest(self) -> int:
@@ -170,8 +135,8 @@ class Lags:
     def regressors(self, u: Array, y: Array) -> Array:
         """Return a row for each sample from `longest` on. Signals are (..., samples, channels)."""
         start, stop = self.longest, u.shape[-2]
-        y = np.broadcast_to(y, (*u.shape[:-1], self.n_outputs))
-        seen = [y[..., start - lag : stop - lag, :] for lag in self.y]
+        shape = (*u.shape[:-1], self.n_outputs)
+        seen = [np.broadcast_to(y, shape)[..., start - lag : stop - lag, :] for lag in self.y]
         seen += [u[..., start - lag : stop - lag, :] for lag in self.u]
         # Each column is a slice of a signal, and is copied fastest if it stays contiguous.
         columns = np.empty((self.width, *u.shape[:-2], stop - start))
@@ -184,10 +149,6 @@ class Lags:
         parts = [self.regressors(*record) for record in records]
         targets = np.concatenate([record.y[self.longest :] for record in records])
         return parts[0] if len(parts) == 1 else np.concatenate(parts), targets
-
-    def for_columns(self, inputs: Array, outputs: Array) -> Array:
-        """Spread a value for each channel over the columns."""
-        return np.concatenate([np.tile(outputs, len(self.y)), np.tile(inputs, len(self.u))])
 
     def names(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         """Return each column's name, such as ``y[k-1]``."""
@@ -206,8 +167,6 @@ class Recording:
     given: list[Record]
     """NaN where a value is missing."""
     stretches: list[Stretch]
-    notes: tuple[str, ...] = ()
-    """What the user must be told about samples that were left out."""
 
     @cached_property
     def records(self) -> list[Record]:
@@ -219,21 +178,24 @@ class Recording:
 
     def usable(self, stretches: Iterable[Stretch], lags: Lags) -> "Recording":
         """Return the same records with those of ``stretches`` that are longer than the lags."""
-        kept = [stretch for stretch in stretches if stretch.length > lags.longest]
-        return Recording(self.given, kept, self.notes)
+        return Recording(self.given, [each for each in stretches if each.length > lags.longest])
 
-    def assemble(self, parts: Sequence[Array], fill: float = np.nan) -> list[Array]:
-        """Lay out outputs, one array for each stretch, as the user's records are."""
-        if [len(part) for part in parts] == [len(record.y) for record in self.given]:
-            return list(parts)
-        whole = [np.full(record.y.shape, fill) for record in self.given]
-        for (record, start, stop), part in zip(self.stretches, parts, strict=True):
-            whole[record][start:stop] = part
+    def assemble(self, predicted: Sequence[Array], fill: float | None = None) -> list[Array]:
+        """Lay out values for the predicted samples of each stretch as the user's outputs are.
+
+        The other samples hold ``fill`` or, by default, the given outputs and NaN in gaps.
+        """
+        whole = [np.full(r.y.shape, np.nan if fill is None else fill) for r in self.given]
+        for (record, start, stop), part in zip(self.stretches, predicted, strict=True):
+            first = stop - len(part)
+            whole[record][first:stop] = part
+            if fill is None:
+                whole[record][start:first] = self.given[record].y[start:first]
         return whole
 
 
 @dataclass(frozen=True)
-class Layout:
+class SignalLayout:
     """The channels and the lags of a model."""
 
     inputs: Channels
@@ -246,37 +208,51 @@ class Layout:
         if y is None:
             raise ValueError("y is None; give the outputs, and u=None if there is no input.")
         inputs, outputs = Channels.of(u, "u"), Channels.of(y, "y")
-        return cls(inputs, outputs, Lags.parse(y_lags, u_lags, outputs.count, inputs.count))
+        y_lags, u_lags = _as_lags(y_lags, "y_lags", 1), _as_lags(u_lags, "u_lags", 0)
+        lags = Lags(y_lags, u_lags if inputs.count else (), outputs.count, inputs.count)
+        if lags.width == 0:
+            raise ValueError(
+                f"The model sees no signal; use {option('y_lags', 1)} or more, or an input with "
+                f"{option('u_lags', 1)} or more."
+            )
+        return cls(inputs, outputs, lags)
 
-    def read(self, u: Signals, y: Signals) -> Recording:
+    def read(self, u: Signals, y: Signals, noun: str = "record") -> Recording:
         """Check the signals, and split them at missing values and at jumps of a pandas index."""
-        measured, output_gaps = self.outputs.read(y, "y")
-        driving, input_gaps = self.read_inputs(u, [len(output) for output in measured])
+        measured = self.outputs.read(y, "y")
+        driving = self.read_inputs(u, [len(output) for output in measured])
         given = [Record(*pair) for pair in zip(driving, measured, strict=True)]
-        jumps = [_index_jumps(signal) for signal in (y if is_record_list(y) else [y])]
-        stretches = []
+        originals = [as_record_list(signal) for signal in (u, y) if signal is not None]
+        stretches, n_jumps = [], 0
         for index, record in enumerate(given):
             if len(record.u) != len(record.y):
                 raise ValueError(
-                    f"{f'Record {index}' if len(given) > 1 else 'The record'} has {len(record.u)} "
-                    f"input samples but {len(record.y)} output samples; give both signals at the "
-                    "same instants, with NaN where one is missing."
+                    f"{noun.capitalize()} {index} has {len(record.u)} input samples but "
+                    f"{len(record.y)} outputs; give both at the same instants, with NaN in gaps."
                 )
             whole = Stretch(index, 0, len(record.y))
-            if input_gaps or output_gaps or jumps[index]:
-                is_complete = ~np.isnan(np.hstack(record)).any(axis=1)
-                stretches += split_stretch(whole, is_complete, jumps[index])
+            jumps = index_jumps(*(signal[index] for signal in originals))
+            if jumps or any(np.isnan(signal).any() for signal in record):
+                stretches += split_stretch(whole, np.isfinite(np.c_[*record]).all(axis=1), jumps)
             else:
                 stretches.append(whole)
-        notes = self._note_short(stretches)
-        if count := sum(map(len, jumps)):
-            notes.append(
-                f"The index of y jumps in {count:,} place(s), and no lag reaches across them. If "
-                "the samples do follow each other, give y.reset_index(drop=True)."
+            n_jumps += len(jumps)
+        if n_jumps:
+            warn(
+                f"The index jumps in {n_jumps:,} place(s), and no lag reaches across them. If the "
+                "samples do follow each other, call reset_index(drop=True) on both signals."
             )
-        return Recording(given, [], tuple(notes)).usable(stretches, self.lags)
+        lag, longest = self.lags.longest, max((each.length for each in stretches), default=0)
+        if longest <= lag:
+            raise ValueError(
+                f"The longest unbroken {noun} has {longest:,} sample(s) but the longest lag is "
+                f"{lag}; use shorter lags, or longer records with time down the rows."
+            )
+        if short := [each for each in stretches if each.length <= lag]:
+            warn(f"Left out as too short for a lag of {lag}: {name_stretches(short, noun)}.")
+        return Recording(given, [each for each in stretches if each.length > lag])
 
-    def read_inputs(self, u: Signals, lengths: Sequence[int]) -> tuple[list[Array], bool]:
+    def read_inputs(self, u: Signals, lengths: Sequence[int]) -> list[Array]:
         """Return `Channels.read` of the input. Without one, records get these lengths."""
         if (u is None) != (self.inputs.count == 0):
             raise ValueError(
@@ -285,33 +261,14 @@ class Layout:
                 else "The model was fitted without an input; pass u=None."
             )
         if u is None:
-            return [np.empty((length, 0)) for length in lengths], False
-        records, has_gaps = self.inputs.read(u, "u")
+            return [np.empty((length, 0)) for length in lengths]
+        records = self.inputs.read(u, "u")
         if len(records) != len(lengths):
             raise ValueError(
                 f"There are {len(records)} input record(s) but {len(lengths)} output record(s); "
                 "give one of each for every experiment."
             )
-        return records, has_gaps
-
-    def signals(self, records: Sequence[Record]) -> tuple[Signals, Signals]:
-        """Return records as ``u`` and ``y``, with the shapes and names that the user gave."""
-        u, y = zip(*records, strict=True)
-        return self.inputs.labelled(u) if self.inputs.count else None, self.outputs.labelled(y)
-
-    def _note_short(self, stretches: Sequence[Stretch]) -> list[str]:
-        """Name the stretches with nothing to predict, and refuse the signals if all are such."""
-        lag = self.lags.longest
-        short = [stretch for stretch in stretches if stretch.length <= lag]
-        if len(short) == len(stretches):
-            longest = max((stretch.length for stretch in short), default=0)
-            raise ValueError(
-                f"The longest unbroken record has {longest:,} sample(s) but the longest lag is "
-                f"{lag}; use shorter lags, or longer records with time down the rows."
-            )
-        if not short:
-            return []
-        return [f"Left out as too short for a lag of {lag}: {name_stretches(short)}."]
+        return records
 
 
 def split_stretch(stretch: Stretch, keep: Mask, breaks: Sequence[int] = ()) -> list[Stretch]:
@@ -324,55 +281,79 @@ def split_stretch(stretch: Stretch, keep: Mask, breaks: Sequence[int] = ()) -> l
     ]
 
 
-def name_stretches(stretches: Sequence[Stretch]) -> str:
-    """Return the first few stretches in words, and the count of the others."""
-    named, more = "; ".join(map(str, stretches[:_MOST_NAMED])), len(stretches) - _MOST_NAMED
-    return f"{named}; and {more:,} more" if more > 0 else named
+def name_stretches(stretches: Sequence[Stretch], noun: str = "record") -> str:
+    """Return the first few stretches in words, counted from 0 in Python and else from 1."""
+    first = by_interface(0, 1)
+    named = "; ".join(
+        f"samples {start + first:,} to {stop - 1 + first:,} of {noun} {record + first}"
+        for record, start, stop in stretches[:_MOST_NAMED]
+    )
+    return f"{named}; and {more:,} more" if (more := len(stretches) - _MOST_NAMED) > 0 else named
+
+
+def warn(note: str) -> None:
+    """Say which samples were left out or split, on behalf of the caller's caller."""
+    warnings.warn(note, stacklevel=4)
 
 
 def is_record_list(signals: Signals) -> bool:
     """Tell a list of records from one record that is written as a list of numbers or of rows."""
     if not isinstance(signals, list | tuple) or not signals:
         return False
-    first = signals[0]
-    if not isinstance(first, list | tuple):
+    if not isinstance(first := signals[0], list | tuple):
         return np.ndim(first) > 0
     lengths = {len(item) for item in signals if isinstance(item, list | tuple)}
     return len(lengths) > 1 or (len(first) > 0 and np.ndim(first[0]) > 0)
 
 
-def pick(items: Sequence[Item], index: int, name: str) -> Item:
+def as_record_list(signals: Signals) -> Sequence[Any]:
+    """Return a user's records, or a list of the single one."""
+    return signals if is_record_list(signals) else [signals]
+
+
+def pick(items: Sequence[Any], index: int, name: str) -> Any:
     """Return the record or channel that a user chose by its position."""
     if not isinstance(index, Integral) or not -len(items) <= index < len(items):
         raise ValueError(f"{name}={index!r} is not valid; use a number from 0 to {len(items) - 1}.")
     return items[index]
 
 
-def _as_signal(signal: Any, name: str) -> tuple[Array, bool]:
-    """Return floats with NaN for each missing or masked value, and whether there is one."""
+def index_jumps(*signals: Any) -> list[int]:
+    """Return the samples before which the pandas index of a record skips or starts again."""
+    indexes = [each.index for each in signals if isinstance(each, pd.Series | pd.DataFrame)]
+    if not (indexes := [index for index in indexes if not isinstance(index, pd.RangeIndex)]):
+        return []
+    if not indexes[0].equals(index := indexes[-1]):
+        raise ValueError(
+            "u and y have different indexes; match them with u, y = u.align(y, axis=0), or give "
+            "u.to_numpy() to pair them by position."
+        )
+    times = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    if is_time := times.dtype.kind in "mM":
+        origin = pd.Timedelta(0) if times.dtype.kind == "m" else pd.Timestamp(0, tz=times.tz)
+        times = (times - origin).total_seconds()
+    if times.dtype.kind not in "iuf":
+        return []
+    from overparam.tables import find_jumps  # Slow to import, and arrays do not need it.
+
+    jumps = np.flatnonzero(find_jumps(times.to_numpy(float, na_value=np.nan))) + 1
+    if len(jumps) <= _MOST_JUMPS * (len(times) - 1):
+        return list(jumps)
+    if is_time:
+        raise ValueError("The times in the index do not ascend; call sort_index() on both signals.")
+    return []
+
+
+def _as_signal(signal: Any, name: str) -> Array:
+    """Return floats with NaN for each missing or masked value."""
     if isinstance(signal, np.ma.MaskedArray):
-        signal = signal.astype(np.float64).filled(np.nan)
+        signal = np.ma.filled(signal.astype(np.float64), np.nan)
     array, gaps = as_array_with_gaps(signal, name, ndim=(1, 2))
-    return (array, False) if gaps is None else (np.where(gaps, np.nan, array), True)
+    return array if gaps is None else np.where(gaps, np.nan, array)
 
 
-def _index_jumps(signal: Any) -> list[int]:
-    """Return the samples before which a regular pandas index skips or starts again."""
-    if not isinstance(signal, pd.Series | pd.DataFrame) or isinstance(signal.index, pd.RangeIndex):
-        return []
-    index = (
-        signal.index.to_timestamp() if isinstance(signal.index, pd.PeriodIndex) else signal.index
-    )
-    if index.dtype.kind not in "iufmM" or len(index) < 2 or index.hasnans:
-        return []
-    steps = np.diff((index - index.min()).to_numpy().astype(np.float64))
-    usual = np.median(steps)
-    is_usual = np.abs(steps - usual) < _STEP_TOLERANCE * usual
-    jumps: list[int] = (np.flatnonzero(~is_usual) + 1).tolist()
-    return jumps if is_usual.mean() >= _REGULAR_SHARE else []
-
-
-def _as_lags(spec: LagSpec, name: str, *, shortest: int) -> tuple[int, ...]:
+def _as_lags(spec: LagSpec, name: str, shortest: int) -> tuple[int, ...]:
+    """Read a count as the lags 1 to that count, and a sequence as the lags themselves."""
     name = by_interface(name, option(name))
     if isinstance(spec, str) or not isinstance(spec, Iterable):
         count = check_count(spec, name, low=0)

@@ -1,53 +1,48 @@
-"""One-step and free-run error against the size of a NARX model."""
+"""Error against the size of a NARX model: the sweep, its curve, and what the curve says."""
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from overparam._digest import fingerprint
-from overparam._rounding import column_spread
-from overparam._typing import Array, Estimator, MatrixLike
+from overparam._text import format_number
+from overparam._typing import Array, Estimator
 from overparam._validation import check_choice, check_count, check_flag
-from overparam.dynamics._attack import Effort, assess, fit_threat, pooled_risk
-from overparam.dynamics._curve import NARXCurve
-from overparam.dynamics._narx import NARX, fit_arx, warn
-from overparam.dynamics._signals import LagSpec, Signals
-from overparam.dynamics._split import RecordSplit, split_records
-from overparam.dynamics._system import System, WorkingRange
-from overparam.estimators import MinNormRegressor, RandomFeaturesRegressor, seeded_clone
-from overparam.features import KINDS, FeatureMap, check_gamma, draw_features
+from overparam.dynamics._attack import Effort, fit_threat
+from overparam.dynamics._experiment import NARXExperiment, RecordSplit, split_records
+from overparam.dynamics._narx import NARX, fit_arx
+from overparam.dynamics._signals import LagSpec, Signals, pick
+from overparam.estimators import RandomFeaturesRegressor
+from overparam.features import KINDS, check_gamma
 from overparam.jobs import Progress
-from overparam.losses import SQUARED_ERROR, Loss
-from overparam.models import Affine, Chain, FeatureSum, Form
-from overparam.solvers import Design, Problem, Size, Solution, fit_design, path_memory
-from overparam.sweeps import (
-    Experiment,
-    Piece,
-    Row,
-    check_sizes,
-    choose_method,
-    default_grid,
-    describe_estimator,
-    repeat_seed,
-)
+from overparam.losses import Loss
+from overparam.plots import plot_narx_curve, plot_simulation
+from overparam.solvers import Size
+from overparam.store import NARX_CURVE, ResultFormat
+from overparam.sweeps import Curve, check_sizes, choose_method, default_grid, pretty_label
 from overparam.threat import Threat
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+TABLES = ("narx.csv", "baseline.csv", "simulation.csv")
+_FALSE_CLAIMS = 0.05 / 4
+"""The sizes together, and the linear model, may claim skill in each of two kinds of prediction."""
+_LEAST_GAIN = 0.02
+"""A risk that is lower by a smaller share is a tie, however long the test records are."""
 _DEFAULT_SPAN = 20
 """The default sizes reach this multiple of the threshold, where the second descent has settled."""
 _HIGHEST_DEFAULT_THRESHOLD = 1500
 _LONG_RECORD_FEATURES = 1000
 """Beyond that threshold a default sweep would take many minutes, so it ends at this size."""
 _FEWEST_DEFAULT_FEATURES = 4
-_REFIT_BYTES = 32.0
-"""An estimator holds about four copies of each entry of the features."""
 
 
 def narx_sweep(
@@ -72,7 +67,7 @@ def narx_sweep(
     n_jobs: int | None = -1,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
-) -> NARXCurve:
+) -> "NARXCurve":
     """Measure one-step and free-run error, clean and under attack, as random features are added.
 
     Parameters
@@ -122,23 +117,22 @@ def narx_sweep(
     99
     """
     split = split_records(u, y, y_lags, u_lags, test, test_size)
-    warn(split.notes)
     repeats, gamma = check_count(repeats, "repeats"), check_gamma(gamma)
     refitted, alpha, fit_intercept = choose_method(estimator, default_intercept=True)
     threshold = split.n_samples - fit_intercept
     sizes = check_sizes(n_features, "n_features", None, "features") or _default_sizes(threshold)
     standardize = gamma == "scale" if standardize is None else standardize
+    solver: dict[str, Any] = {"alpha": alpha, "fit_intercept": fit_intercept}
+    if refitted is not None:
+        solver = {"estimator": clone(refitted)}
     experiment = NARXExperiment(
         sizes=[Size(split.n_samples, size) for size in sizes],
         threats=_fitted_threats(threats, split),
         split=split,
-        working_range=WorkingRange.of(split.train, split.layout),
-        kind=check_choice(kind, "kind", KINDS),
-        gamma=gamma,
+        linear=fit_arx(split.layout, split.train, fit_intercept=fit_intercept)[1],
+        regressor=RandomFeaturesRegressor(check_choice(kind, "kind", KINDS), gamma=gamma, **solver),
         standardize=check_flag(standardize, "standardize"),
-        estimator=None if refitted is None else clone(refitted),
-        alpha=alpha,
-        fit_intercept=fit_intercept,
+        threshold=threshold,
         free_run=check_flag(free_run, "free_run"),
         effort=Effort.checked(n_starts, max_iter, seed),
     )
@@ -152,202 +146,6 @@ def narx_sweep(
         baseline=_flag_divergence(experiment.baseline()),
         _origin=experiment,
     )
-
-
-class SpreadScaler(StandardScaler):
-    """A `StandardScaler` that maps a column to zero if it is constant up to rounding."""
-
-    def fit(self, X: MatrixLike, y: MatrixLike = None) -> Self:
-        """Measure each column's mean and standard deviation."""
-        super().fit(X)
-        spread = column_spread(X)
-        self.scale_ = np.where(spread > 0, spread, np.inf)
-        return self
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class NARXExperiment(Experiment):
-    """Random features of every size, fitted, simulated and attacked.
-
-    Without an estimator, ridge with ``alpha`` is fitted in one pass.
-    """
-
-    split: RecordSplit
-    working_range: WorkingRange
-    kind: str
-    gamma: float | str
-    standardize: bool
-    estimator: Estimator | None
-    alpha: float
-    fit_intercept: bool
-    free_run: bool
-    effort: Effort
-    loss: Loss = SQUARED_ERROR
-
-    @property
-    def prefer(self) -> Literal["threads", "processes"]:
-        """Stepping through time holds the interpreter's lock, which one-pass fits alone do not."""
-        steps = self.free_run or self.threats or self.estimator is not None
-        return "processes" if steps else "threads"
-
-    def measure(self, piece: Piece) -> list[list[Row]]:
-        lags, seed = self.split.layout.lags, self._seed(piece.repeat)
-        X, Y = lags.training_set(self.split.train)
-        front = Affine(np.eye(lags.width))
-        if self.standardize:
-            scaler = SpreadScaler().fit(X)
-            front = Affine(np.diag(1 / scaler.scale_), origin=scaler.mean_)
-        inputs, counts = front.predict(X), self._counts
-        features = draw_features(self.kind, inputs, counts[-1], gamma=self.gamma, seed=seed)
-        fits = list(self._fits(features, inputs, Y, seed))
-        sums = [
-            FeatureSum(features[:m], features.scale_at(m) * fit.coef, fit.intercept)
-            for m, fit in zip(counts, fits, strict=True)
-        ]
-        one_step = [
-            _predict_nested(sums, front.predict(lags.regressors(*record)))
-            for record in self.split.test
-        ]
-        rows = []
-        for core, fit, *predictions in zip(sums, fits, *one_step, strict=True):
-            norm = float(np.linalg.norm(fit.coef, axis=1).mean())
-            fitted = {"train_risk": fit.train_risk, "coef_norm": norm, "rank": float(fit.rank)}
-            rows.append([fitted | row for row in self._score(Chain(front, core), predictions)])
-        return rows
-
-    def piece_bytes(self) -> float:
-        lags, (n, largest) = self.split.layout.lags, self.sizes[-1]
-        fitting = path_memory(self.sizes) if self.estimator is None else _REFIT_BYTES * n * largest
-        return fitting + 8.0 * sum(self._counts) * (lags.width + 2 + 2 * lags.n_outputs)
-
-    def settings(self) -> dict[str, Any]:
-        """Return what identifies the sweep, as JSON values."""
-        split, layout, estimator = self.split, self.split.layout, self.estimator
-        if estimator is None:
-            estimator = MinNormRegressor(self.alpha, self.fit_intercept)
-        signals = [[signal.tobytes() for signal in record] for record in split.train + split.test]
-        return {
-            "inputs": list(layout.inputs.labels("u")),
-            "outputs": list(layout.outputs.labels("y")),
-            "n_samples": split.n_samples,
-            "y_lags": list(layout.lags.y),
-            "u_lags": list(layout.lags.u),
-            "data_digest": fingerprint(signals),
-            "sizes": self._counts,
-            "threshold": split.n_samples - self.fit_intercept,
-            "kind": self.kind,
-            "gamma": self.gamma,
-            "scale": self.standardize,
-            **describe_estimator(estimator),
-            "threats": [threat.to_dict() for threat in self.threats],
-            "free_run": self.free_run,
-            **asdict(self.effort),
-        }
-
-    def baseline(self) -> pd.DataFrame:
-        """Return the linear ARX model's risks for each threat, and that of the best constant."""
-        lags, test = self.split.layout.lags, self.split.test
-        X, Y = lags.training_set(self.split.train)
-        linear = self._linear_form()
-        rows = self._score(linear, [linear.predict(lags.regressors(*record)) for record in test])
-        measured = np.concatenate([record.y[lags.longest :] for record in test])
-        fitted = {"train_risk": self.loss.risk(linear.predict(X), Y)}
-        constant = {"constant_risk": self.loss.risk(self.loss.baseline(Y), measured)}
-        threats = zip(self.threat_columns(), rows, strict=True)
-        return pd.DataFrame([threat | fitted | row | constant for threat, row in threats])
-
-    def model(self, n_features: int, repeat: int) -> NARX:
-        """Return the fitted model of one size and repeat."""
-        regressor, layout = self._regressor(n_features, self._seed(repeat)), self.split.layout
-        if self.standardize:
-            regressor = make_pipeline(SpreadScaler(), regressor)
-        return NARX(regressor, layout.lags.y, layout.lags.u).fit(*layout.signals(self.split.train))
-
-    def simulation(self, n_features: int, repeat: int) -> pd.DataFrame:
-        """Return the free runs of one `model` and of the linear one, a row for each test value."""
-        model, (u, y) = self.model(n_features, repeat), zip(*self.split.test, strict=True)
-        runs = {
-            "measured": y,
-            "simulated": model._system.free_runs(self.split.test),
-            "linear": self._system(self._linear_form()).free_runs(self.split.test),
-        }
-        if self.threats:
-            runs["attacked"] = model.audit(u, y, self.threats[0], **asdict(self.effort)).y_adv
-        parts = [
-            pd.DataFrame(
-                {"record": index, "output": name, "sample": np.arange(len(measured))}
-                | {key: run[index].reshape(measured.shape)[:, j] for key, run in runs.items()}
-            )
-            for index, measured in enumerate(y)
-            for j, name in enumerate(self.split.layout.outputs.labels("y"))
-        ]
-        return pd.concat(parts, ignore_index=True)
-
-    @property
-    def _counts(self) -> list[int]:
-        return [size.n_features for size in self.sizes]
-
-    def _linear_form(self) -> Affine:
-        lags = self.split.layout.lags
-        X, Y = lags.training_set(self.split.train)
-        model = fit_arx(X, Y, lags, self.working_range, fit_intercept=self.fit_intercept)
-        return Affine(model.coef_, model.intercept_)
-
-    def _system(self, form: Form) -> System:
-        return System(self.split.layout.lags, form, self.working_range)
-
-    def _seed(self, repeat: int) -> int:
-        return int(repeat_seed(self.effort.seed, repeat).generate_state(1)[0])
-
-    def _regressor(self, n_features: int, seed: int) -> Estimator:
-        model = RandomFeaturesRegressor(self.kind, n_features, gamma=self.gamma, random_state=seed)
-        if self.estimator is None:
-            return model.set_params(alpha=self.alpha, fit_intercept=self.fit_intercept)
-        return model.set_params(estimator=seeded_clone(self.estimator, seed))
-
-    def _fits(self, features: FeatureMap, X: Array, Y: Array, seed: int) -> Iterator[Solution]:
-        if self.estimator is None:
-            problems = [Problem(size, Y, features.scale_at(size.n_features)) for size in self.sizes]
-            design = Design(lambda m: features[:m].blocks(X), problems)
-            yield from fit_design(design, self.alpha, self.fit_intercept)
-            return
-        for m in self._counts:
-            model = self._regressor(m, seed).fit(X, Y[:, 0] if Y.shape[1] == 1 else Y)
-            risk = self.loss.risk(model.predict(X).reshape(Y.shape), Y)
-            rank = math.nan if model.rank_ is None else model.rank_
-            yield Solution(np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_), risk, rank)
-
-    def _score(self, form: Form, one_step: list[Array]) -> list[Row]:
-        """Return the risks under each threat; an affine form has upper bounds too."""
-        test, system = self.split.test, self._system(form)
-        modes = {"": one_step}
-        if self.free_run:
-            modes["free_run_"] = system.predict_records(test, feedback=True)
-        rows: list[Row] = [{} for _ in range(max(len(self.threats), 1))]
-        for prefix, clean in modes.items():
-            for row in rows:
-                row[f"{prefix}risk"] = pooled_risk(self.loss, test, clean)
-            for row, threat in zip(rows, self.threats, strict=False):
-                found = assess(
-                    system, test, clean, threat, self.effort, self.loss, feedback=bool(prefix)
-                )
-                row[f"{prefix}adversarial_risk"] = found.adversarial_risk
-                if system.coef is not None:
-                    row[f"{prefix}adversarial_risk_upper"] = found.adversarial_risk_upper
-        return rows
-
-
-def _predict_nested(sums: Sequence[FeatureSum], inputs: Array) -> list[Array]:
-    """Predict for models of growing size that share their features, making each feature once."""
-    features, start = sums[-1].features, 0
-    outputs = np.tile(np.array([each.intercept for each in sums]), (len(inputs), 1, 1))
-    for first, smallest in enumerate(sums):
-        new = slice(start, smallest.features.n_features)
-        amplitudes = np.concatenate([larger.amplitudes[:, new] for larger in sums[first:]])
-        added = features[new].combine(inputs, amplitudes)
-        outputs[:, first:] += added.reshape(len(inputs), -1, outputs.shape[2])
-        start = new.stop
-    return list(outputs.swapaxes(0, 1))
 
 
 def _default_sizes(threshold: int) -> list[int]:
@@ -371,3 +169,253 @@ def _flag_divergence(table: pd.DataFrame) -> pd.DataFrame:
         if (risk := f"free_run_{prefix}risk") in table:
             table[f"{prefix}diverged"] = np.isinf(table[risk])
     return table
+
+
+@dataclass(frozen=True)
+class LeastError:
+    """The size of least median risk in one kind of prediction, beside its rivals.
+
+    To beat a rival is to gain more over it than the best of so many models would by chance.
+    """
+
+    size: int
+    risk: float
+    linear_risk: float
+    trivial: str
+    """The prediction of least risk among those that need no model, in words."""
+    trivial_risk: float
+    beats_trivial: bool
+    beats_linear: bool
+    linear_beats_trivial: bool
+
+
+@dataclass(frozen=True)
+class NARXFindings:
+    """Whether any model has skill, and which does best. ``str`` puts it in words."""
+
+    one_step: LeastError
+    free_run: LeastError | None
+    """None if free runs were not measured."""
+    n_diverged: int
+    """The models, of all sizes and repeats, that diverged in free run."""
+    n_models: int
+    loss: Loss = field(repr=False)
+
+    def __str__(self) -> str:
+        kinds = {"One step ahead": self.one_step, "In free run": self.free_run}
+        lines = [f"{kind}, {self._verdict(least)}." for kind, least in kinds.items() if least]
+        if self.n_diverged:
+            lines.append(f"{self.n_diverged:,} of {self.n_models:,} models diverged in free run.")
+        return "\n".join(lines)
+
+    def _verdict(self, least: LeastError) -> str:
+        trivial = f"{least.trivial} ({self._shown(least.trivial_risk)})"
+        linear = f"the linear model ({self._shown(least.linear_risk)})"
+        size = f"{least.size:,} feature{'s' * (least.size > 1)} ({self._shown(least.risk)})"
+        is_linear_best = least.linear_beats_trivial and least.linear_risk <= least.risk
+        if least.beats_trivial and not is_linear_best:
+            link = "and" if least.beats_linear else "but not clearly"
+            return f"the best size is {size}; it beats {trivial} {link} {linear}"
+        if least.linear_beats_trivial:
+            return f"{linear} beats {trivial}, and no size clearly improves on it"
+        return f"no size is best: neither they nor {linear} clearly beat {trivial}"
+
+    def _shown(self, risk: float) -> str:
+        if risk == math.inf:
+            return "diverged"
+        return f"{self.loss.label} {format_number(float(self.loss.reported(risk)))}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NARXCurve(Curve):
+    """One-step and free-run test error against the number of random features.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row per size, repeat and threat. ``train_risk``, ``risk`` and ``adversarial_risk`` are
+        one-step mean squared errors; ``free_run_risk`` and ``free_run_adversarial_risk`` are those
+        of the simulation, and are infinite where ``diverged`` or ``adversarial_diverged`` is true.
+        An adversarial risk is what a search attained, so the worst case is at least that.
+    baseline : DataFrame
+        The same for the linear ARX model, a row per threat, with proven ``_upper`` bounds.
+    settings : dict
+        What was run, as JSON values.
+    """
+
+    baseline: pd.DataFrame
+    _origin: NARXExperiment | pd.DataFrame
+    """The experiment that made the curve or, for a saved one, just its `simulation`."""
+
+    format: ClassVar[ResultFormat] = NARX_CURVE
+
+    def summary(self, quantiles: Sequence[float] = (0.25, 0.75)) -> pd.DataFrame:
+        """Return a row per threat and size, with medians and quantiles over the repeats.
+
+        Diverged runs rank as the worst, and ``diverged`` and ``adversarial_diverged`` count them.
+        """
+        summary = super().summary(quantiles)
+        keys = ["threat", "n_features"]
+        counts = self.table.groupby(keys)[list(self.table.filter(like="diverged"))].sum()
+        return summary.join(counts, on=keys)
+
+    @cached_property
+    def best_size(self) -> int:
+        """The size with the lowest median clean error: in free run, then in one step.
+
+        It is picked on the test data, so its test error is a little optimistic. `findings` says
+        whether it has any skill.
+        """
+        return int(self._medians.sort_values(self._criteria, kind="stable").index[0])
+
+    def model(self, n_features: int | None = None, repeat: int | None = None) -> NARX:
+        """Refit one model of the sweep to the training records.
+
+        The defaults are `best_size`, and the repeat that has the median error at that size.
+        """
+        if isinstance(self._origin, pd.DataFrame):
+            raise ValueError(
+                "A saved curve does not hold the training records; repeat the call of narx_sweep "
+                "with n_features set to the size that you want, and take the model from that."
+            )
+        size = self.best_size if n_features is None else check_count(n_features, "n_features")
+        repeat = self._median_repeat(size) if repeat is None else repeat
+        return self._origin.model(size, check_count(repeat, "repeat", low=0))
+
+    @cached_property
+    def simulation(self) -> pd.DataFrame:
+        """Free runs over the test records, a row per record, output and sample.
+
+        The columns are ``measured``, ``simulated`` (by the default `model`), ``linear`` (by the
+        baseline) and, if there is a threat, ``attacked`` (the former under the first one).
+        """
+        if isinstance(self._origin, pd.DataFrame):
+            return self._origin
+        return self._origin.simulation(self.best_size, self._median_repeat(self.best_size))
+
+    def plot(  # type: ignore[override]
+        self,
+        axes: Sequence["Axes"] | None = None,
+        *,
+        squared: bool = False,
+        threat_names: Mapping[str, str] | None = None,
+    ) -> list["Axes"]:
+        """Draw medians and quartiles against size, with the baselines; return the axes.
+
+        ``axes`` are those of the one-step and of the free-run panel. ``squared`` shows mean squared
+        errors in place of their roots, and ``threat_names`` replaces labels in the legend.
+        """
+        labels = self.baseline["threat"] if self.settings["threats"] else ()
+        names = {label: (threat_names or {}).get(label, pretty_label(label)) for label in labels}
+        trivial = {f"trivial_{key}": self._least_error(key).trivial_risk for key in self._criteria}
+        rivals, threshold = self.baseline.assign(**trivial), self.settings["threshold"]
+        return plot_narx_curve(self.summary(), rivals, threshold, names, axes, squared, self.loss)
+
+    def plot_simulation(
+        self, ax: "Axes | None" = None, *, record: int = 0, output: int = 0
+    ) -> "Axes":
+        """Draw the best model's free run over the measurement, with the linear baseline."""
+        table = self.simulation
+        name = pick(self.settings["outputs"], output, "output")
+        record = pick(table["record"].unique(), record, "record")
+        rows = table[(table["record"] == record) & (table["output"] == name)]
+        return plot_simulation(
+            rows["measured"].to_numpy(),
+            rows["simulated"].to_numpy(),
+            attacked=rows["attacked"].to_numpy() if "attacked" in rows else None,
+            linear=rows["linear"].to_numpy(),
+            name=name,
+            model_name=f"{self.best_size:,} features",
+            ax=ax,
+        )
+
+    def findings(self) -> NARXFindings:  # type: ignore[override]
+        """Return the best sizes, and whether they have skill. Print it to get words."""
+        fits = self.table.drop_duplicates(["n_features", "repeat"])
+        has_free_run = "free_run_risk" in fits
+        return NARXFindings(
+            one_step=self._least_error("risk"),
+            free_run=self._least_error("free_run_risk") if has_free_run else None,
+            n_diverged=int(fits["diverged"].sum()) if has_free_run else 0,
+            n_models=len(fits),
+            loss=self.loss,
+        )
+
+    def _least_error(self, column: str) -> LeastError:
+        size = int(self._medians[column].idxmin()) if column == "risk" else self.best_size
+        risk, linear = float(self._medians[column][size]), float(self.baseline[column].iloc[0])
+        lag = min(self.settings["y_lags"], default=0) if column == "risk" else 0
+        n_given = max(self.settings["y_lags"] + self.settings["u_lags"])
+        name, runs = _with_trivial(self.simulation, n_given, lag, self.loss)
+        trivial = self.loss.risk(runs["trivial"], runs["measured"])
+        risks = {"simulated": risk, "linear": linear, "trivial": trivial}
+
+        def beats(run: str, rival: str, n_models: int = 1) -> bool:
+            # One-step errors are not saved. Without skill they are those of the trivial prediction.
+            errors = [runs["trivial" if lag else each] - runs["measured"] for each in (run, rival)]
+            return _is_beyond_chance(risks[run], risks[rival], errors, _FALSE_CLAIMS / n_models)
+
+        count = len(self._medians)
+        verdicts = beats("simulated", "trivial", count), beats("simulated", "linear", count)
+        return LeastError(size, risk, linear, name, trivial, *verdicts, beats("linear", "trivial"))
+
+    @cached_property
+    def _medians(self) -> pd.DataFrame:
+        """The clean medians, with the sizes as the index."""
+        return self.summary(()).drop_duplicates("n_features").set_index("n_features")
+
+    def _median_repeat(self, size: int) -> int:
+        rows = self.table[self.table["n_features"] == size].drop_duplicates("repeat")
+        ranked: list[int] = rows.sort_values(self._criteria)["repeat"].tolist() or [0]
+        return ranked[(len(ranked) - 1) // 2]
+
+    @property
+    def _criteria(self) -> list[str]:
+        return [column for column in ("free_run_risk", "risk") if column in self.table]
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+        tables = (self.table, self.baseline, self.simulation)
+        return {"settings": self.settings}, dict(zip(TABLES, tables, strict=True))
+
+    @classmethod
+    def _from_tables(cls, tables: Mapping[str, pd.DataFrame], settings: dict[str, Any]) -> Self:
+        table, baseline, simulation = (tables[name] for name in TABLES)
+        return cls(table, settings, baseline=baseline, _origin=simulation)
+
+
+def _with_trivial(
+    rows: pd.DataFrame, n_given: int, lag: int, loss: Loss
+) -> tuple[str, dict[str, Array]]:
+    """Name the best prediction that needs no model, and return it among the runs of a simulation.
+
+    Each output takes its own mean, as in R², or the latest value that a model is given: the one
+    ``lag`` back or, for 0, the initial one. Runs have shape (predicted samples, n_outputs).
+    """
+    signals = rows.groupby(["record", "output"])["measured"]
+    latest = signals.shift(lag) if lag else signals.transform(lambda y: y.iloc[max(n_given - 1, 0)])
+    scored = rows.assign(latest=latest)[rows["sample"] >= n_given]
+    wide = scored.pivot(index=["record", "sample"], columns="output")
+    runs = {run: wide[run].to_numpy() for run in ("measured", "simulated", "linear", "latest")}
+    pairs = zip(runs["latest"].T, runs["measured"].T, strict=True)
+    repeats = [loss.risk(repeated, y) < loss.baseline_risk(y) for repeated, y in pairs]
+    runs["trivial"] = np.where(repeats, runs["latest"], loss.baseline(runs["measured"]))
+    names = {True: "repeating the last output" if lag else "holding the initial output"}
+    return " or ".join(sorted({names.get(each, loss.baseline_label) for each in repeats})), runs
+
+
+def _is_beyond_chance(risk: float, rival: float, errors: Sequence[Array], level: float) -> bool:
+    """Return whether a risk is below a rival's by more than an unrelated model's would be.
+
+    A change of the rival's prediction that has correlation r with its errors removes at most r² of
+    its risk, so this is the t test of a correlation. Bartlett's formula counts the independent
+    samples in each one's ``errors``, which are not centred: an offset that lasts is one sample.
+    A lucky fit whitens its own errors, so the two counts are averaged, geometrically.
+    """
+    count = float(len(errors[0]))
+    for each in errors:
+        if 0 < (size := np.abs(each).max()) < math.inf:
+            power = np.sum(np.abs(np.fft.rfft(each / size, 2 * len(each), axis=0)) ** 2, axis=1)
+            autocovariance = np.fft.irfft(power)
+            count /= float(np.linalg.norm(autocovariance) / autocovariance[0])
+    dof = max(count - 1, 1.0)
+    return bool(risk * (1 + max(stdtrit(dof, level) ** 2 / dof, _LEAST_GAIN)) < rival)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,14 +11,14 @@ from scipy.linalg.lapack import dtbtrs
 from overparam._options import by_interface
 from overparam._rounding import is_constant
 from overparam._typing import Array
-from overparam.dynamics._signals import Lags, Layout, Record
+from overparam.dynamics._signals import Lags, Record, SignalLayout
 from overparam.models import Affine, Form
 
 DIVERGENCE_FACTOR = 1e3
 """A run that is this many half-ranges from the middle of the outputs is no model of them."""
 _SMOOTH_STEP = 1e-5
 """Near the cube root of the precision, where a central difference is most accurate."""
-_COARSE_STEP = 0.1
+_COARSE_STEP = 0.05
 """Trees and neighbours are flat between their jumps, and show a trend only from afar."""
 _FEWEST_SPACINGS = 2**10
 """A step spans this many floats, so that it survives being added to a large level."""
@@ -40,9 +40,7 @@ class WorkingRange:
     factor: float
 
     @classmethod
-    def of(
-        cls, records: Sequence[Record], layout: Layout, factor: float = DIVERGENCE_FACTOR
-    ) -> Self:
+    def of(cls, records: Sequence[Record], layout: SignalLayout, factor: float) -> Self:
         """Measure the training records, and refuse an output that does not vary in them."""
         u, y = (np.concatenate(signal) for signal in zip(*records, strict=True))
         centre, spread = _centre_and_spread(y)
@@ -55,6 +53,10 @@ class WorkingRange:
             )
         return cls(centre, spread, *_centre_and_spread(u), factor)
 
+    def of_columns(self, lags: Lags) -> Array:
+        """Return the half-width of each column of regressors."""
+        return np.hstack([self.spread] * len(lags.y) + [self.input_spread] * len(lags.u))
+
     def reach(self, u: Array, start: Array) -> Array:
         """Return how far each run's outputs may stray from the centre, (runs, n_outputs).
 
@@ -65,12 +67,6 @@ class WorkingRange:
         widening = np.maximum(*(x.max(axis=(1, 2), initial=1.0) for x in (drive, offset)))
         reach: Array = self.factor * widening[:, None] * self.spread
         return reach
-
-    def mark_divergence(self, outputs: Array, reach: Array) -> Array:
-        """Make each run infinite from its first sample beyond ``reach``."""
-        inside = (np.abs(outputs - self.centre) <= reach[:, None]).all(axis=2)
-        outputs[~np.logical_and.accumulate(inside, axis=1)] = np.inf
-        return outputs
 
 
 class LinearResponse:
@@ -84,11 +80,9 @@ class LinearResponse:
     """
 
     def __init__(self, lags: Lags, jacobians: Array, *, feedback: bool = True) -> None:
-        steps, n_outputs, split = len(jacobians), lags.n_outputs, lags.feedback_width
+        shape, split = jacobians.shape[:2], lags.feedback_width
         self._lags = lags
-        self._input_gains = jacobians[:, :, split:].reshape(
-            steps, n_outputs, len(lags.u), lags.n_inputs
-        )
+        self._input_gains = jacobians[:, :, split:].reshape(*shape, len(lags.u), lags.n_inputs)
         self._band = _lower_band(lags, jacobians[:, :, :split]) if feedback and split else None
 
     def forward(self, change: Array) -> Array:
@@ -114,10 +108,8 @@ class LinearResponse:
         """Return the outputs (runs, steps, n_outputs) that ``forcing`` drives from rest."""
         if self._band is None:
             return forcing
-        columns = forcing.reshape(len(forcing), -1).T
-        solved: Array = dtbtrs(
-            self._band, columns, uplo="L", trans="T" if transpose else "N", diag="U"
-        )[0]
+        columns, trans = forcing.reshape(len(forcing), -1).T, "T" if transpose else "N"
+        solved: Array = dtbtrs(self._band, columns, uplo="L", trans=trans, diag="U")[0]
         return solved.T.reshape(forcing.shape)
 
 
@@ -132,21 +124,21 @@ class System:
     form: Form
     """Maps rows of regressors to the next outputs."""
     working_range: WorkingRange
-    column_units: Array | float = 1.0
-    """Each regressor's spread, which sizes the finite differences of a form without gradients."""
+    feedback: bool = True
+    """True for a free run; False predicts each sample from the measured outputs before it."""
 
     @property
     def coef(self) -> Array | None:
         """The slopes (n_outputs, width) of a model whose structure proves it affine, else None."""
         return self.form.coef if isinstance(self.form, Affine) else None
 
-    def predict(self, u: Array, y: Array, *, feedback: bool) -> Array:
+    def predict(self, u: Array, y: Array) -> Array:
         """Return the free run from the start of ``y``, or else the one-step predictions."""
-        if feedback:
-            return self.free_run(u, y[..., : self.lags.longest, :])
-        return self.one_step(u, y)
+        if self.feedback and self.lags.y:
+            return self._free_run(u, y[..., : self.lags.longest, :])
+        return self._one_step(u, y)
 
-    def predict_records(self, records: Sequence[Record], *, feedback: bool) -> list[Array]:
+    def predict_records(self, records: Sequence[Record]) -> list[Array]:
         """Return `predict` for each record. Records of one length share their steps."""
         by_length = defaultdict(list)
         runs: dict[int, Array] = {}
@@ -154,23 +146,10 @@ class System:
             by_length[len(record.u)].append(index)
         for indices in by_length.values():
             u, y = map(np.stack, zip(*(records[index] for index in indices), strict=True))
-            runs.update(zip(indices, self.predict(u, y, feedback=feedback), strict=True))
+            runs.update(zip(indices, self.predict(u, y), strict=True))
         return [runs[index] for index in range(len(records))]
 
-    def prepend_starts(
-        self, records: Sequence[Record], predictions: Sequence[Array]
-    ) -> list[Array]:
-        """Put each record's given outputs in front of its predictions."""
-        return [
-            np.concatenate([record.y[: self.lags.longest], predicted])
-            for record, predicted in zip(records, predictions, strict=True)
-        ]
-
-    def free_runs(self, records: Sequence[Record]) -> list[Array]:
-        """Return each record's simulation, from its first sample on."""
-        return self.prepend_starts(records, self.predict_records(records, feedback=True))
-
-    def one_step(self, u: Array, y: Array) -> Array:
+    def _one_step(self, u: Array, y: Array) -> Array:
         """Predict each sample from the measured outputs before it."""
         rows = self.lags.regressors(u, y)
         outputs = self.form.predict(rows.reshape(-1, self.lags.width)).reshape(*rows.shape[:2], -1)
@@ -178,11 +157,9 @@ class System:
             return outputs
         return np.where(np.isfinite(outputs), outputs.astype(np.float64), np.inf)
 
-    def free_run(self, u: Array, start: Array) -> Array:
+    def _free_run(self, u: Array, start: Array) -> Array:
         """Predict each sample from earlier predictions, after the outputs in ``start``."""
         given = self.lags.longest
-        if not self.lags.y:
-            return self.one_step(u, np.zeros(1))
         y = np.zeros((*u.shape[:2], self.lags.n_outputs))
         y[:, :given] = start
         reach = self.working_range.reach(u, y[:, :given])
@@ -190,14 +167,17 @@ class System:
             self._recur(u, y, reach)
         else:
             slopes = np.broadcast_to(coef, (y.shape[1] - given, *coef.shape))
-            y[:, given:] = LinearResponse(self.lags, slopes).feed_back(self.one_step(u, y))
-        return self.working_range.mark_divergence(y[:, given:], reach)
+            y[:, given:] = LinearResponse(self.lags, slopes).feed_back(self._one_step(u, y))
+        outputs = y[:, given:]
+        inside = (np.abs(outputs - self.working_range.centre) <= reach[:, None]).all(axis=2)
+        outputs[~np.logical_and.accumulate(inside, axis=1)] = np.inf
+        return outputs
 
     def steps_ahead(self, u: Array, y: Array, steps: int) -> Array:
         """Predict each sample of one record from the measured outputs ``steps`` or more back."""
         lags, given, centre = self.lags, self.lags.longest, self.working_range.centre
         if steps == 1 or not lags.y or steps >= len(y) - given:
-            predicted: Array = self.predict(u[None], y[None], feedback=steps > 1)[0]
+            predicted: Array = replace(self, feedback=steps > 1).predict(u[None], y[None])[0]
             return predicted
         rows, reach = lags.regressors(u, y), self.working_range.reach(u[None], y[None])
         # At horizon h, the output that lies `lag` back is itself a prediction at horizon h - lag.
@@ -215,7 +195,7 @@ class System:
         predicted[lost] = np.inf
         return predicted
 
-    def response(self, rows: Array, *, feedback: bool) -> LinearResponse:
+    def response(self, rows: Array) -> LinearResponse:
         """Linearise the system along the trajectory that has these rows of regressors."""
         if self.form.is_smooth:
             jacobians = self.form.jacobians(rows)
@@ -223,19 +203,20 @@ class System:
             jacobians = self._differences(rows, _SMOOTH_STEP)
             if np.count_nonzero(jacobians.any(axis=(1, 2))) < len(rows) / 2:
                 jacobians = self._differences(rows, _COARSE_STEP)
-        return LinearResponse(self.lags, jacobians, feedback=feedback)
+        return LinearResponse(self.lags, jacobians, feedback=self.feedback)
 
     def _differences(self, rows: Array, share: float) -> Array:
-        """Return central differences over a share of each column's unit; 0 where they fail."""
+        """Return central differences over a share of each half-range; 0 where they fail."""
+        units = np.nan_to_num(self.working_range.of_columns(self.lags), posinf=1.0)
         shortest = _FEWEST_SPACINGS * np.spacing(np.abs(rows).max(axis=0))
         slopes = []
-        for column, step in enumerate(np.diag(np.maximum(share * self.column_units, shortest))):
+        for column, step in enumerate(np.diag(np.maximum(share * units, shortest))):
             above, below = rows + step, rows - step
             widths = above[:, [column]] - below[:, [column]]
             high, low = np.split(self.form.predict(np.concatenate([above, below])), 2)
             with np.errstate(invalid="ignore"):
                 slopes.append((high - low) / widths)
-        return np.nan_to_num(np.stack(slopes, axis=-1), posinf=0.0, neginf=0.0)
+        return np.asarray(np.nan_to_num(np.stack(slopes, axis=-1), posinf=0.0, neginf=0.0))
 
     def _recur(self, u: Array, y: Array, reach: Array) -> None:
         """Fill in ``y`` sample by sample."""

@@ -38,6 +38,7 @@ def plot_narx_curve(
 ) -> list["Axes"]:
     """Draw a panel of one-step errors and, if they were measured, one of free-run errors.
 
+    ``baseline`` has the linear model's risks, and ``trivial_risk`` and ``trivial_free_run_risk``.
     ``threat_names`` is empty if only the clean errors were measured.
     """
     prefixes = [prefix for prefix in _PANELS if f"{prefix}risk" in summary]
@@ -118,7 +119,7 @@ def plot_simulation(
 
 def _panel_rows(summary: DataFrame, prefix: str) -> DataFrame:
     """Return one panel's figures under the names of a sweep; one not measured is left blank."""
-    rows = summary[["threat", "n_features", "repeats", "baseline_risk"]]
+    rows = summary[["threat", "n_features", "repeats"]]
     rows = rows.assign(adversarial_risk_upper=np.inf)
     for figure in ("train_risk", "risk", "adversarial_risk"):
         for column in (figure, f"{figure}_q25", f"{figure}_q75"):
@@ -130,15 +131,18 @@ def _add_baseline(
     ax: "Axes", baseline: DataFrame, prefix: str, shown_as: Callable[[Array], Array]
 ) -> None:
     levels = [baseline[f"{prefix}risk"].iloc[0], *baseline.get(f"{prefix}adversarial_risk", ())]
-    for level, color in zip(
-        shown_as(np.array(levels)), [BLUE, *_threat_colors(baseline)], strict=False
-    ):
+    # Dots out of step keep lines at the same height apart.
+    styles: list[dict[str, Any]] = [
+        {"color": BLACK, "linewidth": 0.9, "linestyle": "-.", "label": "Best trivial prediction"},
+        {"color": BLUE, "linestyle": (0, (1, 2))},
+        *({"color": color, "linestyle": (1.5, (1, 2))} for color in _threat_colors(baseline)),
+    ]
+    shown = shown_as(np.array([baseline[f"trivial_{prefix}risk"].iloc[0], *levels]))
+    for level, style in zip(shown, styles, strict=False):
         if 0 < level < np.inf:
             low, high = ax.get_ylim()
             ax.set_ylim(min(low, level / 1.2), max(high, level * 1.2))
-            # Dots out of step keep lines at the same height apart.
-            dots = (0 if color == BLUE else 1.5, (1, 2))
-            ax.axhline(level, color=color, linestyle=dots, linewidth=1.5)
+            ax.axhline(level, **style)
     label = "Linear ARX" if np.isfinite(levels).all() else "Linear ARX diverged"
     ax.plot([], [], color=_key_color(baseline), label=label, linestyle=":", linewidth=1.5)
 

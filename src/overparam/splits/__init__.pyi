@@ -1,3 +1,4 @@
+from ._copies import find_copies as find_copies
 from ._folds import Dependence as Dependence
 from ._folds import Fold as Fold
 from ._folds import FoldPlan as FoldPlan

@@ -1,0 +1,11 @@
+from ._chen import chen_system as chen_system
+from ._experiment import RecordSplit as RecordSplit
+from ._experiment import split_records as split_records
+from ._narx import NARX as NARX
+from ._narx import NARXAudit as NARXAudit
+from ._signals import name_stretches as name_stretches
+from ._sweep import TABLES as TABLES
+from ._sweep import NARXCurve as NARXCurve
+from ._sweep import NARXFindings as NARXFindings
+from ._sweep import narx_sweep as narx_sweep
+from ._system import DivergenceWarning as DivergenceWarning
