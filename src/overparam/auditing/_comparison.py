@@ -128,7 +128,7 @@ class Comparison:
         the difference is significant, or if its worst case is five times the best.
         """
         others = sorted((name for name in self.errors if name != self.best), key=self._rank)
-        return {self.best: "best"} | {name: self._standing(name) for name in others}
+        return {name: self._standing(name) for name in (self.best, *others)}
 
     @property
     def tied(self) -> tuple[str, ...]:
@@ -319,7 +319,7 @@ class Comparison:
     def _standing(self, model: str) -> Standing:
         size, least = self._size(model), self._size(self.best)
         if self._is_tied(size, least):
-            return "tied"
+            return "best" if model == self.best else "tied"
         if model in self._baselines:
             is_far = self._is_far_worse(size, least) and not self.baseline.folds_leak
             is_clear = is_far or self.beats_baseline

@@ -161,7 +161,8 @@ class FoldFits:
         found: dict[Piece, str] = {}
         is_known = not runs
         for run in runs:
-            agreeing, is_same_threat = {}, self.task.threat.radius == 0
+            agreeing: dict[Piece, str] = {}
+            is_same_threat = self.task.threat.radius == 0
             for name in self.task.models:
                 pieces = (Piece(name, fold) for fold in range(len(self.plan)))
                 stored = {p: key for p in pieces if (key := self._key(run, p, "-")) in keys}

@@ -393,13 +393,15 @@ def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
         cuts = np.linspace(first, rows.count, count, endpoint=False).astype(np.intp)
     # Rows of one moment stay together.
     cuts = np.unique(np.searchsorted(starts, starts[cuts]))
-    cuts = cuts[cuts > 0].tolist() or [int(np.searchsorted(starts, starts[0], side="right"))]
-    if cuts[0] == rows.count:
+    bounds: list[int] = cuts[cuts > 0].tolist() or [
+        int(np.searchsorted(starts, starts[0], side="right"))
+    ]
+    if bounds[0] == rows.count:
         raise ValueError(
             f"All the {rows.noun} begin at the same time, so none can be predicted from earlier "
             f"ones; use {option('cv', count)}."
         )
-    return [rows.later_stretch(*ends) for ends in zip(cuts, [*cuts[1:], rows.count], strict=True)]
+    return list(map(rows.later_stretch, bounds, [*bounds[1:], rows.count]))
 
 
 def _apart(train: Indices, test: Indices, labels: Indices) -> Indices:

@@ -101,7 +101,7 @@ class Neighbours:
         key = None if self._is_dated else self._sort_key(y)
         level = level if key is None else _STRICT_LEVEL
         rng, count = np.random.default_rng(0), 0
-        orders = [slice(None), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
+        orders = [np.arange(len(y)), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
         totals = np.zeros(len(orders))
         for block in self._blocks():
             scores = _scores(block) if key is None else _unexplained_scores(block, key)
