@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import re
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,9 @@ SAVED_AS = {
     "R row names": labelled(""),
     "unnamed index": labelled(","),
     "saved twice by pandas": labelled("Unnamed: 0,"),
+    "negatives in brackets": re.sub(r",-([\d.]+)", r",(\1)", text()),
+    "trailing minus": re.sub(r";-([\d,]+)", r";\1-", text(";", ",")),
+    "code fence": f"```csv\n{text()}```\n",
     "minus sign": text().replace(",-", ",−"),
 }
 
@@ -349,7 +353,8 @@ def test_a_short_row_is_found_in_any_block(last, separator, save, monkeypatch):
 @settings(max_examples=500)
 @given(
     st.lists(
-        st.sampled_from([*"12.,-−+eE _?x'", "inf", "NaN", "#N/A", "<na>", "Null"]), max_size=5
+        st.sampled_from([*"12.,-−+eE _?x'()", "1.5", "inf", "NaN", "#N/A", "<na>", "Null"]),
+        max_size=5,
     ),
     st.sampled_from([Notation(), Notation(","), Notation(".", certain=True)]),
 )

@@ -33,7 +33,7 @@ UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|Row\.names")
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _UNTIDY = (" \0", "\0 ", "  ", ".0", ",0")
 LARGEST_EXACT_INTEGER = 2**53  # longer identifiers round to the same float
-_SHORTEST_AXIS = 8  # fewer numbers are too often in order by chance
+SHORTEST_AXIS = 8  # fewer numbers are too often in order by chance
 
 
 def loosely(name: str) -> str:
@@ -305,7 +305,7 @@ def _holds_names(cells: Cells) -> bool:
     if cells.is_text(0):
         return True
     axis = cells.values[:, 0][np.isfinite(cells.values[:, 0])]
-    if len(axis) < (2 if 0 in cells.texts else _SHORTEST_AXIS) or not is_monotone(axis.tolist()):
+    if len(axis) < (2 if 0 in cells.texts else SHORTEST_AXIS) or not is_monotone(axis.tolist()):
         return False
     # A spectrum may rise all the way too, but then so does its neighbour, and near it.
     neighbour = cells.values[:, 1][np.isfinite(cells.values[:, 0])]

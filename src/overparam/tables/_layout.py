@@ -16,7 +16,14 @@ import numpy as np
 
 from overparam._options import option
 from overparam._typing import Array, Indices, Mask
-from overparam.tables._cells import LARGEST_EXACT_INTEGER, UNNAMED, Cells, Texts, loosely
+from overparam.tables._cells import (
+    LARGEST_EXACT_INTEGER,
+    SHORTEST_AXIS,
+    UNNAMED,
+    Cells,
+    Texts,
+    loosely,
+)
 from overparam.tables._description import abridge, count
 from overparam.tables._format import FileFormat, require_table
 from overparam.tables._numbers import (
@@ -29,8 +36,9 @@ from overparam.tables._numbers import (
 )
 
 Record = tuple[int, list[str]]  # a row's number and its cells
-# How comments and metadata start in shells, MATLAB and GEO. "#12" is a sample's label.
-COMMENT = re.compile(r"[#%!^](?!\d)")
+# How comments and metadata start in shells, MATLAB and GEO, and Markdown's fence.
+# "#12" is a sample's label.
+COMMENT = re.compile(r"[#%!^](?!\d)|```")
 
 # Only a sample of a file is looked at, so that its layout costs little beside its numbers.
 HEAD_ROWS = 300
@@ -42,7 +50,6 @@ _SPREAD_COLUMNS = 24
 # Of n random numbers, 2 / n! are in order, so it takes a few to tell an axis from data.
 _SHORTEST_COUNT = 5  # for 1, 2, 3, ...
 _SHORTEST_FAR_AXIS = 4  # for numbers that are also far from the data
-_SHORTEST_AXIS = 8
 _FAR = 5  # times the range of a column; heavy tails seldom reach that in most columns at once
 
 _DIGITS = re.compile(r"\d+")
@@ -316,7 +323,7 @@ class _Body:
     def has_usual_numbers(self, cells: list[str]) -> bool:
         """Return whether a row that has words has numbers too, which are like the data."""
         values = self._values(cells)
-        is_axis = len(values) >= _SHORTEST_AXIS and is_monotone(list(values.values()))
+        is_axis = len(values) >= SHORTEST_AXIS and is_monotone(list(values.values()))
         return bool(values) and not is_axis and not self._is_outlier(values)
 
     def has_usual_label(self, cells: list[str]) -> bool:

@@ -16,10 +16,12 @@ _FEW_CELLS = 64  # enough to see whether a column repeats itself
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _TYPESET = str.maketrans("−－．", "--.")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '’\u00a0\u202f])\d{3}(\1\d{3})*(\.\d*)?")
+# Accountants' (0.5) and 0.5-. Without decimals, (1) is more often the number of a column.
+_NEGATIVE = re.compile(r"\((\d[\d,]*\.\d+)\)|(\d[\d,]*\.\d+)-")
 # Between zero bytes: every number and every mark for a missing value, and little else.
 _NO_PLAIN_WORD = re.compile(
-    r"\0(?![A-MO-Za-mo-z])[-+−－\s]*+"
-    r"(?:[\d.,．'’\s]*+(?:[eE][-+−－]?\d+)?|(?i:[#<]?n/?a[n>]?|null|inf|infinity)|\?)\s*+\0"
+    r"\0(?![A-MO-Za-mo-z])[-+−－(\s]*+"
+    r"(?:[\d.,．'’\s]*+(?:[eE][-+−－]?\d+|[-)])?|(?i:[#<]?n/?a[n>]?|null|inf|infinity)|\?)\s*+\0"
 )
 _FAILURE = re.compile(
     r"#[A-Z/0]+[!?]|[<>≤≥]=?\s*(?:[-\d.,]+(?:e-?\d+)?|[a-z]{2,4})|n[./]?\s?[dqa]\.?|[blu]{0,2}lo[dq]"
@@ -79,6 +81,8 @@ class Notation:
         return values, gaps
 
     def _parse_typeset(self, cell: str) -> float:
+        if negative := _NEGATIVE.fullmatch(cell):
+            return -Notation(certain=self.certain).parse(negative[1] or negative[2])
         if not cell[-1:].isdigit():
             return math.nan
         if (plain := cell.translate(_TYPESET)) != cell:
