@@ -1,5 +1,6 @@
-"""Refusing a job that cannot fit in memory before it starts."""
+"""How much memory is left, so that a job can be refused or narrowed before it starts."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,16 @@ import psutil
 
 _ALWAYS_FITS = 2**26
 """Smaller jobs are not checked, since reading the limits would take longer than they do."""
+_BLAS_THREAD_BYTES = 80e6
+"""The address space of one thread's stack and buffer, in NumPy's OpenBLAS and in SciPy's."""
+_BLAS_SHARE = 0.1
+"""The share of a limit on the address space that BLAS's threads may reserve."""
+_BLAS_LOAD_BYTES = 300e6
+"""The address space that NumPy and SciPy's linear algebra need on one thread."""
+_BUFFERED_ORDER = 256
+"""OpenBLAS multiplies small matrices without its buffer, and those of this order with it."""
+_WORKER_BYTES = 200e6
+"""The address space of a thread that computes: its stack, its heap and both BLAS buffers."""
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -37,14 +48,45 @@ _CGROUP_V2 = _CgroupFiles(
 
 def available_memory() -> int:
     """Return the bytes that this process may still use, under the tightest limit on it."""
-    process = psutil.Process()
+    in_cgroups = _room_in_cgroups(psutil.Process().memory_info().rss)
+    return max(0, int(min(psutil.virtual_memory().available, _address_room(), *in_cgroups)))
+
+
+def workers_that_fit(wanted: int, piece_bytes: float) -> int:
+    """Return how many of the ``wanted`` workers can each hold a piece at once; at least one."""
+    fit = min(wanted, _address_room() / (piece_bytes + _WORKER_BYTES))
+    return max(1, int(min(fit, available_memory() / piece_bytes) if piece_bytes else fit))
+
+
+def load_blas_within_limit() -> None:
+    """Under ``ulimit -v``, load BLAS and its buffers first, with no more threads than fit.
+
+    Any other failed allocation raises an error, but OpenBLAS retries its own for ever.
+    """
+    if math.isinf(room := _address_room()):
+        return
+    require_memory(_BLAS_LOAD_BYTES, "Loading NumPy and SciPy", "raise the limit on memory")
+    asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    threads = max(1, int(_BLAS_SHARE * room / _BLAS_THREAD_BYTES))
+    if not (asked.isdecimal() and 0 < int(asked) <= threads):
+        os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    import numpy as np
+    from scipy.linalg.blas import dgemm
+
+    square = np.eye(_BUFFERED_ORDER)
+    dgemm(1.0, square @ square, square)
+
+
+def _address_room() -> float:
+    """Return the bytes that ``ulimit -v`` and ``ulimit -d`` leave; infinite without them."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    process, room = psutil.Process(), math.inf
     used = process.memory_info()
-    room = [psutil.virtual_memory().available, *_room_in_cgroups(used.rss)]
-    if hasattr(psutil, "RLIMIT_AS"):
-        for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
-                room.append(limit - taken)
-    return max(0, int(min(room)))
+    for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+            room = min(room, limit - taken)
+    return room
 
 
 def _room_in_cgroups(own_use: int) -> Iterator[int]:

@@ -51,6 +51,7 @@ def test_every_help_prints(on_console, encoding):
     for command in ([], *([name] for name in COMMANDS)):
         status, text = on_console(encoding, *command, "--help")
         assert (status, "Usage" in text, "\\u" in text) == (0, True, False)
+        assert "<bool>" not in text
 
 
 @pytest.mark.parametrize(

@@ -117,18 +117,24 @@ def test_a_failed_fit_is_recorded_and_sets_the_exit_status(cli):
     assert (table["risk"].isna() == failed).all()
 
 
+def run_capped(megabytes, *options):
+    command = ["bash", "-c", f'ulimit -v {megabytes}000 && exec "$@"', "-", *COMMAND, "simulate"]
+    command += ["isotropic", "--repeats", "2", "--jobs", "2", "--json", *options]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@posix
+@pytest.mark.parametrize("megabytes", [150, 450, 600])
+def test_under_a_cap_that_openblas_would_wait_on_the_command_ends(megabytes):
+    run = run_capped(megabytes, "--samples", "200", "--sizes", "100,400")
+    assert run.returncode == 0 or (run.returncode, "limit on memory" in run.stderr) == (2, True)
+
+
 @posix
 def test_under_a_memory_cap_a_wide_sweep_runs_and_a_huge_one_is_refused():
-    def capped(*options):
-        command = ["bash", "-c", 'ulimit -v 1500000 && exec "$@"', "-", *COMMAND, "simulate"]
-        command += ["isotropic", "--repeats", "2", "--jobs", "2", "--json", *options]
-        # Each BLAS thread reserves address space, and their number follows the machine.
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        return subprocess.run(command, capture_output=True, text=True, env=environment)
-
-    wide = capped("--samples", "50", "--sizes", "10,200000")
+    wide = run_capped(1500, "--samples", "50", "--sizes", "10,200000")
     assert wide.returncode == 0, wide.stderr
-    huge = capped("--samples", "9000", "--sizes", "10,20000")
+    huge = run_capped(1500, "--samples", "9000", "--sizes", "10,20000")
     assert huge.returncode == 2
     assert "GB of memory" in huge.stderr
     assert "reduce the samples" in huge.stderr

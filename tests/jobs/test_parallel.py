@@ -11,7 +11,7 @@ import pytest
 import sklearn
 from threadpoolctl import threadpool_info
 
-from overparam.jobs import _parallel, _workers, run_pieces
+from overparam.jobs import _workers, run_pieces
 from overparam.store import Checkpoint
 
 
@@ -73,7 +73,7 @@ def test_a_wish_for_threads_is_followed(config):
 
 
 def test_pieces_that_do_not_fit_together_run_one_at_a_time(monkeypatch):
-    monkeypatch.setattr(_parallel, "available_memory", lambda: 1500)
+    monkeypatch.setattr("overparam._memory.available_memory", lambda: 1500)
     threads = run_pieces(
         lambda *_: threading.current_thread(), None, range(4), n_jobs=4, piece_bytes=1000
     )

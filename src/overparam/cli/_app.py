@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
+from overparam._memory import load_blas_within_limit
 from overparam._options import command_line
 from overparam.cli._audit import audit
 from overparam.cli._console import note, prepare_streams, say
@@ -18,11 +20,33 @@ from overparam.cli._gallery import gallery
 from overparam.cli._narx import narx
 from overparam.cli._sweep import demo, simulate, sweep
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
 _BAD_INPUT = 2
 _FAILED_ALLOCATIONS = ("failed to map segment", "can't start new thread", "cannot allocate memory")
 """How loading a library, or starting a thread, fails under a limit on memory."""
+
+
+class _BareFlags:
+    """Leaves flags without the ``<bool>`` that Typer's help shows, as if they took a value."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(_BareFlags, TyperGroup):
+    pass
+
+
+class _Command(_BareFlags, TyperCommand):
+    pass
+
+
+app = typer.Typer(
+    cls=_Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,6 +78,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
+        load_blas_within_limit()
         built = {
             name: group(**{field: values.pop(field) for field in members[name]})
             for name, group in groups.items()
@@ -71,7 +96,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _command in (demo, sweep, simulate, audit, narx, gallery):
-    app.command()(_with_option_groups(_command))
+    app.command(cls=_Command)(_with_option_groups(_command))
 
 
 def main(arguments: list[str] | None = None) -> None:

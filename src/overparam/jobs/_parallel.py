@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from overparam._memory import available_memory
+from overparam._memory import workers_that_fit
 from overparam._options import command_line, on_command_line, option
 from overparam._threads import single_threaded_blas, single_threaded_libraries
 from overparam.store import Checkpoint
@@ -146,9 +146,7 @@ def _start(
 
         return run_on_cluster(backend.client, backend.submit_kwargs, in_worker, pieces)
     workers = min(effective_n_jobs(n_jobs), len(pieces))
-    if piece_bytes and workers > 1:
-        workers = max(1, min(workers, int(available_memory() / piece_bytes)))
-    if workers == 1:
+    if workers == 1 or (workers := workers_that_fit(workers, piece_bytes)) == 1:
         return ((position, work(piece)) for position, piece in enumerate(pieces))
     if _backend_is_chosen():
         return _run_on_backend(in_worker, pieces, workers)
