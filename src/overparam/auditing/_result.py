@@ -243,7 +243,12 @@ class AuditResult:
     def plot(self, ax: "Axes | None" = None, *, radii: ArrayLike | None = None) -> "Axes":
         """Draw the worst-case RMSE against the radius, and return the axes."""
         return plot_radius_curve(
-            self.curve(radii), self.baseline_risk, self.threat.radius, exact=self.exact, ax=ax
+            self.curve(radii),
+            self.baseline_risk,
+            self.threat.radius,
+            exact=self.exact,
+            loss=self.loss,
+            ax=ax,
         )
 
     def plot_drivers(

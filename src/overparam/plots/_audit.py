@@ -7,7 +7,7 @@ import numpy as np
 
 from overparam._typing import DataFrame
 from overparam._validation import check_count
-from overparam.losses import SQUARED_ERROR, Loss
+from overparam.losses import Loss
 from overparam.plots._style import (
     BLACK,
     BLUE,
@@ -36,7 +36,7 @@ def plot_radius_curve(
     radius: float,
     *,
     exact: bool,
-    loss: Loss = SQUARED_ERROR,
+    loss: Loss,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw one model's worst case against the radius, with a dot at the audited ``radius``."""
@@ -88,9 +88,7 @@ def plot_intervals(rows: DataFrame, *, exact: bool, ax: "Axes | None" = None) ->
     return ax
 
 
-def plot_comparison(
-    table: DataFrame, *, loss: Loss = SQUARED_ERROR, ax: "Axes | None" = None
-) -> "Axes":
+def plot_comparison(table: DataFrame, *, loss: Loss, ax: "Axes | None" = None) -> "Axes":
     """Draw each model's clean and worst-case error, with bars of one standard error."""
     ax = ax or new_axes(size=(7.0, 1.6 + 0.45 * len(table)))[0]
     series = (("risk", "Clean", BLUE, -0.12), ("adversarial_risk", "Worst case", VERMILION, 0.12))
@@ -115,7 +113,7 @@ def plot_radius_curves(
     baseline_risk: float,
     radius: float,
     *,
-    loss: Loss = SQUARED_ERROR,
+    loss: Loss,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw each model's worst case against the radius, with a mark at ``radius``."""

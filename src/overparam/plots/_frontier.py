@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from overparam._typing import Array, DataFrame
-from overparam.losses import SQUARED_ERROR, Loss
+from overparam.losses import Loss
 from overparam.plots._style import (
     BLACK,
     GREY,
@@ -31,9 +31,7 @@ _LOGARITHMIC_RATIO = 5.0
 """Errors that span a smaller ratio leave a logarithmic axis with too few ticks."""
 
 
-def plot_frontier(
-    table: DataFrame, threat: str, ax: "Axes | None" = None, *, loss: Loss = SQUARED_ERROR
-) -> "Axes":
+def plot_frontier(table: DataFrame, threat: str, ax: "Axes | None" = None, *, loss: Loss) -> "Axes":
     """Draw each method's path from ``method``, ``risk``, ``adversarial_risk`` and ``efficient``."""
     ax = ax or new_axes(size=(8.0, 4.2))[0]
     errors = loss.reported(table[["risk", "adversarial_risk"]].to_numpy())

@@ -113,6 +113,7 @@ def _chart(finding: Finding) -> str:
         curve.assign(radius=curve["radius"] * factor),
         comparison.baseline_risk,
         comparison.threat.radius * factor,
+        loss=comparison.loss,
         ax=figure.subplots(),
     )
     ax.set(xlabel=_RADIUS_LABELS.get(unit, f"Radius, in {unit}"), xlim=(0, None))
