@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import overparam as op
 from overparam.gallery import RECIPES, geometry, load, narx
 
 FILES = ["geometry.csv", "geometry.json", "geometry.pdf", "geometry.png", "geometry.svg"]
@@ -92,7 +93,7 @@ def test_json_is_the_same_from_saved_files(cli):
 
 def test_a_saved_result_opens_whole_and_is_replaced_only_on_request(tmp_path):
     result = geometry.run()
-    loaded = load(result.save(tmp_path), "geometry")
+    loaded = op.load(result.save(tmp_path))
     pd.testing.assert_frame_equal(loaded.table, result.table, check_exact=True)
     assert loaded.caption == result.caption
     assert loaded.plot()[0].images[0].get_array().shape[:2] == (680, 1600)

@@ -147,3 +147,26 @@ def test_optima_at_the_ends():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+class Curved(op.Isotropic):
+    def sample(self, n_samples, n_features, seed=None):
+        X, y = super().sample(n_samples, n_features, seed)
+        return X, y + X[:, 0] ** 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda source: op.theory.predict(source, 20, 40),
+        lambda source: op.theory.predict(op.Isotropic(), 20, 40, test_covariance=source),
+        lambda source: op.theory.curve_table(source, [(20, 40)], op.Threat()),
+        lambda source: op.theory.best_alpha(source, 20, 40),
+        lambda source: op.theory.best_n_features(source, 20),
+        lambda source: op.theory.benign_overfitting(source, 20, 40),
+        lambda source: op.best_frontier(source, op.Threat(), 40),
+    ],
+)
+def test_nothing_is_predicted_for_a_source_with_its_own_sample(call):
+    with pytest.raises(ValueError, match="Curved overrides sample"):
+        call(Curved())

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from overparam._typing import Indices, MatrixLike
-from overparam._validation import column_names
+from overparam._validation import check_flag, column_names
 from overparam.estimators._linear import LinearModel
 from overparam.estimators._paths import (
     ModelPath,
@@ -88,7 +88,7 @@ class MinNormRegressorCV(LinearModel):
         require_room(X, copies=_COPIES)
         names = column_names(X)
         X, y, weights = self._dense_data(X, y, sample_weight)
-        fits = LeftOutFits(X, y, weights, self.fit_intercept)
+        fits = LeftOutFits(X, y, weights, check_flag(self.fit_intercept, "fit_intercept"))
         threat = threat_or_default(self.threat, X, weights, names)
         self.alphas_ = fits.penalties(self.alphas)
         cv = self.cv

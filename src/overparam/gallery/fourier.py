@@ -17,7 +17,10 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     """Tell odd from even handwritten digits, by regression on Fourier features of the pixels."""
     pixels, digits = load_digits(return_X_y=True)
     n_images = len(digits) if full else 500
-    X, y = pixels[:n_images] / 16, np.where(digits[:n_images] % 2, 1.0, -1.0)
+    # The standard result tests on random images. In the file's order, neighbours are alike, and a
+    # sweep would test on the last ones.
+    rows = np.random.default_rng(0).permutation(n_images)
+    X, y = pixels[rows] / 16, np.where(digits[rows] % 2, 1.0, -1.0)
     source, threat = op.RandomFeatures(X, y, kind="fourier"), op.Threat(p=2, radius=0.25)
     options.setdefault("repeats", 10 if full else 5)
     curve = op.sweep(source, threats=[threat], **options)
@@ -28,8 +31,9 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     widest = table.iloc[-1]
     caption = (
         f"Minimum-norm fits to {peak['n_samples']:,} images of digits, with the target 1 if odd "
-        f"and −1 if even, and pixels from 0 to 1. The test RMSE falls to {best['risk'] ** 0.5:.2f} "
-        f"at {best['n_features']:,} features, peaks at {peak['n_features']:,}, and falls to "
+        "and −1 if even, and pixels from 0 to 1. On a random fifth held out, the RMSE falls to "
+        f"{best['risk'] ** 0.5:.2f} at {best['n_features']:,} features, peaks at "
+        f"{peak['n_features']:,}, and falls to "
         f"{widest['risk'] ** 0.5:.2f} at {widest['n_features']:,}. The median Lipschitz constant "
         f"is at least {peak['lipschitz_lower']:.1f} at the peak, and at most "
         f"{widest['lipschitz_upper']:.1f} for the widest model."
