@@ -31,7 +31,9 @@ def walks(rng, n, m):
     return table[:, 1:], table[:, 0]
 
 
-def test_duplicates_are_those_that_numpy_finds(rng):
+@pytest.mark.parametrize("multiplier", [0x9E3779B97F4A7C15, 1], ids=["hashed", "colliding"])
+def test_duplicates_are_those_that_numpy_finds(rng, monkeypatch, multiplier):
+    monkeypatch.setattr("overparam.splits._labels._ODD", np.uint64(multiplier))
     X = rng.choice([-1e300, -0.0, 0.0, 1.0], size=(300, 4))
     expected = np.unique(X + 0.0, axis=0, return_inverse=True)[1].ravel()
     assert label_duplicates(X).tolist() == pd.factorize(expected)[0].tolist()

@@ -1,6 +1,7 @@
 """Fitting and auditing each model of a comparison on each fold."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -15,7 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 from overparam._digest import fingerprint
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam.auditing._audit import audit
-from overparam.auditing._leave_one_out import has_formula, leave_one_out
+from overparam.auditing._leave_one_out import leave_one_out
 from overparam.auditing._result import AuditResult
 from overparam.jobs import Progress, run_pieces
 from overparam.splits import FoldPlan, as_numbers, label_duplicates, uses_groups
@@ -196,10 +197,12 @@ class FoldFits:
 
     def _by_formula(self, name: str) -> list[HeldOutErrors]:
         """Return a model's errors on all folds at once, if a formula spares its fits."""
-        task, model = self.task, self.task.models[name]
-        if self._leaves_out_duplicates and has_formula(model, task.X):
-            result = leave_one_out(model, task.X, task.y, task.threat)
-            return [HeldOutErrors.of(result, self.plan.rows)]
+        task = self.task
+        if self._leaves_out_duplicates:
+            # Most models have no formula. Any other fault shows again when they are fitted.
+            with suppress(ValueError, MemoryError):
+                result = leave_one_out(task.models[name], task.X, task.y, task.threat)
+                return [HeldOutErrors.of(result, self.plan.rows)]
         return []
 
     @cached_property
@@ -251,18 +254,23 @@ def _keyword(model: Estimator, name: str) -> str | None:
     return _keyword(model.regressor, name) if hasattr(model, "regressor") else None
 
 
+def _rows(X: MatrixLike, rows: Indices) -> MatrixLike:
+    return X[rows] if hasattr(X, "tocsr") else X.take(rows, axis=0)
+
+
 def _fit_and_audit(
     shared: tuple[Task, FoldPlan, bool], piece: Piece
 ) -> HeldOutErrors | dict[str, Any] | str:
     task, plan, is_stored = shared
     (train, test), rows = plan[piece.fold], plan.dependence
-    table: MatrixLike = getattr(task.X, "iloc", task.X)
     # A model cannot see twins with gaps behind an imputer, so it is told of them as groups.
     groups = rows.bundles[train] if task.groups is not None or rows.count < len(task.y) else None
     times = None if task.times is None else task.times[train]
     try:
-        model = fitted_copy(task.models[piece.model], table[train], task.y[train], groups, times)
-        result = audit(model, table[test], task.y[test], task.threat, seed=task.seed)
+        model = fitted_copy(
+            task.models[piece.model], _rows(task.X, train), task.y[train], groups, times
+        )
+        result = audit(model, _rows(task.X, test), task.y[test], task.threat, seed=task.seed)
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
     errors = HeldOutErrors.of(result)

@@ -164,6 +164,11 @@ class Dependence:
         places[self.bundles[self.first_rows]] = np.arange(self.count)
         return places[self.bundles]
 
+    @cached_property
+    def places_in_time_order(self) -> Indices:
+        """The `places` of the rows of `in_time_order`."""
+        return self.places[self.in_time_order]
+
     @property
     def bundles_are_separable(self) -> bool:
         """Whether no twins lie in different bundles."""
@@ -186,7 +191,7 @@ class Dependence:
         The last of those are left out, as far as they resemble the first test rows.
         """
         starts, rows = self.times[self.first_rows], self.in_time_order
-        begun, end = starts[self.places[rows]], np.r_[starts, len(rows)][stop]
+        begun, end = starts[self.places_in_time_order], np.r_[starts, len(rows)][stop]
         test = rows[(starts[start] <= begun) & (begun < end)]
         return self._with_earlier_rows(test, starts, start)
 
@@ -196,7 +201,7 @@ class Dependence:
         Earlier rows of the other bundles train, so overlapping groups share no drift either.
         """
         rows = self.in_time_order
-        times, places = self.times[rows], self.places[rows]
+        times, places = self.times[rows], self.places_in_time_order
         first = np.searchsorted(times, max(times[int(share * len(rows))], 1))
         test = rows[first:][(start <= places[first:]) & (places[first:] < stop)]
         return self._with_earlier_rows(test, times, int(first))
@@ -407,7 +412,7 @@ def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
 def _apart(train: Indices, test: Indices, labels: Indices) -> Indices:
     is_tested = np.zeros(len(labels), dtype=bool)
     is_tested[labels[test]] = True
-    return train[~is_tested[labels[train]]]
+    return train.compress(~is_tested[labels[train]])
 
 
 def _first_of_each(labels: Indices, rows: Indices) -> Indices:
@@ -420,7 +425,7 @@ def _rows_of(places: Indices, rows: Dependence) -> Indices:
     """Return the rows of some bundles in time order, which a model's own folds may rely on."""
     is_chosen = np.zeros(rows.count, dtype=bool)
     is_chosen[places] = True
-    return rows.in_time_order[is_chosen[rows.places[rows.in_time_order]]]
+    return rows.in_time_order.compress(is_chosen[rows.places_in_time_order])
 
 
 def _listed(splits: Any, n_samples: int) -> list[Fold]:

@@ -44,15 +44,18 @@ def label_duplicates(X: Array, groups: MatrixLike | None = None) -> Indices:
     if groups is not None:
         return label_bundles(np.reshape(X, (len(X), -1)), groups)
     rows = np.asarray(X, dtype=np.float64).reshape(len(X), -1)
-    probe = _bits(rows[:, :: max(1, rows.shape[1] // _PROBED_COLUMNS)])
-    hashes = (probe ^ (probe >> np.uint64(32))) @ np.cumprod(np.full(probe.shape[1], _ODD))
+    hashes = _hashes(_bits(rows[:, :: max(1, rows.shape[1] // _PROBED_COLUMNS)]))
     labels, ordered = np.arange(len(rows)), np.sort(hashes)
     if (ordered[1:] != ordered[:-1]).all():
         return labels
     _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     suspects = np.flatnonzero(counts[which] > 1)
-    keys = _bits(rows[suspects]).view(f"V{8 * rows.shape[1]}").ravel()
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    bits = _bits(rows[suspects])
+    # Sorting whole rows is slow, so it is left for when two of them share a hash.
+    for keys in (_hashes(bits), bits.view(f"V{8 * rows.shape[1]}").ravel()):
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        if np.array_equal(bits, bits[first[which]]):
+            break
     labels[suspects] = suspects[first[which]]
     return _in_order(labels)
 
@@ -130,6 +133,10 @@ def as_numbers(X: MatrixLike) -> Array:
 def _bits(values: Array) -> NDArray[np.uint64]:
     """Return bits that are equal where the values are; adding zero turns -0.0 into 0.0."""
     return np.add(values, 0.0, order="C").view(np.uint64)
+
+
+def _hashes(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return (bits ^ (bits >> np.uint64(32))) @ np.cumprod(np.full(bits.shape[1], _ODD))
 
 
 def _components(first: Indices, second: Indices, count: int) -> Indices:
