@@ -46,6 +46,7 @@ MATCHING = [
     ({"no": ROWS + 1}, {"key": ROWS + 1}),
     ({"note": labels("n{}"), "ecotype": NUMBERS}, {"Taxa": NUMBERS}),
     ({"": ROWS, "id": labels("s{}")}, {"name": labels("s{}")}),
+    ({"code": NUMBERS / 10}, {"label": NUMBERS / 10}),
     ({"date": 45_352 + ROWS}, {"day": 45_352 + ROWS}),
 ]
 
@@ -102,6 +103,7 @@ def test_a_sign_is_part_of_a_label():
         ({"IID": NUMBERS}, {"Taxa": NUMBERS + 10_000}),
         ({"": ROWS}, {"id": ROWS + 1}),
         ({"": ROWS, "id": labels("s{}")}, {"": ROWS, "id": labels("t{}")}),
+        ({"X": ROWS + 1, "id": labels("s{}")}, {"X": ROWS + 1, "id": labels("t{}")}),
         ({"b": A, "date": 45_352 + ROWS}, {"date": pd.date_range("2024-03-01", periods=N)}),
     ],
 )
@@ -126,6 +128,17 @@ def test_a_sample_with_two_targets_is_refused():
     keys = {"id": labels("s{}")}
     with pytest.raises(ValueError, match=r"several rows for 's1'.*give each sample one row"):
         join(keys, keys, rows=[*SHUFFLED, 0])
+
+
+def test_replicates_in_another_order_are_refused_under_any_name():
+    with pytest.raises(ValueError, match="several rows for"):
+        join({"p": NUMBERS[ROWS // 2]}, {"q": NUMBERS[ROWS // 2]}, target="y")
+
+
+def test_what_was_skipped_in_the_target_file_is_noted():
+    Path("X.csv").write_text("id,a\np,1\nq,3\n")
+    Path("y.csv").write_text("Lab results\nid,y\nq,13\np,11\n")
+    assert "In y.csv: Skipped 1 row" in str(read_table("X.csv", target_file="y.csv"))
 
 
 def test_one_of_several_targets_must_be_named():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -31,6 +31,7 @@ from overparam.tables._times import find_clocks
 _LETTERS_OR_NUMBER = re.compile(r"([^\W\d_]+|\+)|0*(\d+)")
 _R_PREFIX = re.compile(r"^X(?![^\W\d_])")
 _LABELS_THE_ROWS = "labels the rows"
+_MOST_SHARED_LABELS = 20  # files with more columns in common share their measurements
 _FEWEST_UNNAMED_LABELS = 5  # fewer whole numbers may equal another column's by chance
 
 
@@ -125,6 +126,7 @@ def join_targets(cells: Cells, path: Path, file_format: FileFormat, request: Req
         if (attempt := _match_rows(cells, turned, request))[0] or len(turned.values) == n:
             other, (match, ours, theirs) = turned, attempt
 
+    cells.notes.extend(f"In {path.name}: {note}" for note in other.notes if note not in cells.notes)
     if match is None:
         _check_position(cells, other, ours, theirs)
         cells.notes.append(f"Joined {path.name} in the order of the rows.")
@@ -150,7 +152,8 @@ def _match_rows(
     targets = _find_present(other, request.target)
     ours_by_name = {loosely(name): column for column, name in enumerate(cells.header or ())}
     names = {loosely(name): c for c, name in enumerate(other.header or ()) if c not in targets}
-    shared = sorted(names.keys() & ours_by_name.keys() - {""}) if len(other.names) > 1 else []
+    shared = sorted(names.keys() & ours_by_name.keys() - {""})
+    shared = shared if len(other.names) > 1 and len(shared) <= _MOST_SHARED_LABELS else []
     targets = targets or ([0] if len(other.names) == 1 else [])
     ours = _keys(cells, request, [ours_by_name[name] for name in shared], targets=[])
     theirs = _keys(other, request, [names[name] for name in shared], targets)
@@ -158,12 +161,14 @@ def _match_rows(
     theirs += _unnamed_keys(other, theirs, targets)
     ours += _unnamed_keys(cells, ours, [], among=theirs)
 
-    matches = [match for pair in product(ours, theirs) if (match := _pair_labels(*pair))]
+    pairs = [*product(ours, theirs), *_rearranged_columns(cells, other, targets)]
+    matches = [match for pair in pairs if (match := _pair_labels(*pair))]
     best = max(matches, key=_Match.rank, default=None)
-    if best and not best.has_one_name and best.ours.kind == best.theirs.kind == _Kind.COUNTER:
+    if best and best.ours.kind == best.theirs.kind == _Kind.COUNTER:
         # Two counters give the order of the rows again, which is wrong if better labels failed.
         has_failed = all(max(key.kind for key in keys) > _Kind.COUNTER for keys in (ours, theirs))
-        best = None if has_failed else best
+        is_named = is_named_identifier(best.ours.name, best.ours.labels.astype(float))
+        best = None if has_failed and not (is_named and best.has_one_name) else best
     return best, ours, theirs
 
 
@@ -219,6 +224,21 @@ def _unnamed_keys(
         columns = list(compress(columns, 2 * n_common > fewest))
     columns = [column for column in columns if not is_measured(cells.names[column])]
     return [_column_key(cells, column, _Kind.CATEGORIES) for column in columns]
+
+
+def _rearranged_columns(
+    cells: Cells, other: Cells, targets: list[int]
+) -> Iterator[tuple[_Key, _Key]]:
+    """Yield the columns that hold the same numbers in both files, but in another order."""
+    lowest, highest = cells.values.min(axis=0), cells.values.max(axis=0)
+    for theirs, values in enumerate(other.values.T if len(other.rows) == len(cells.rows) else ()):
+        if theirs in targets or len(np.unique(values)) < _FEWEST_UNNAMED_LABELS:
+            continue
+        for ours in np.flatnonzero((lowest == values.min()) & (highest == values.max())).tolist():
+            own = cells.values[:, ours]
+            if (own != values).any() and (np.sort(own) == np.sort(values)).all():
+                kind = _Kind.CATEGORIES
+                yield _column_key(cells, ours, kind), _column_key(other, theirs, kind)
 
 
 def _column_key(cells: Cells, column: int, kind: _Kind) -> _Key:
