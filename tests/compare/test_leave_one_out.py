@@ -14,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import overparam as op
-from overparam.auditing import has_formula
 from overparam.estimators import TunedRegressor
 
 THREAT = op.Threat(radius=0.1)
@@ -250,16 +249,20 @@ def test_a_scale_sets_the_norm_and_its_zero_drops_a_column():
     (X, y), scale = plain(8, 20), np.arange(20.0)
     model = make_pipeline(TunedRegressor("min-norm", scale=scale))
     worst = refit(X[:, 1:] / scale[1:], y, op.Threat(radius=0.1, scale=1 / scale[1:]))[1]
-    assert has_formula(model, X)
     assert_allclose(op.leave_one_out(model, X, y, THREAT).worst_error, worst)
 
 
-def test_the_formula_claims_only_what_it_can_give():
-    X = plain()[0]
-    assert has_formula(LinearRegression(), X)
-    assert has_formula(Ridge(), pd.DataFrame(X.astype(np.float32)))
-    assert not has_formula(LinearRegression(), X * [1, 1, 1e-17])
-    assert not has_formula(Ridge(solver="sag", random_state=0), X)
-    assert not has_formula(TunedRegressor("ridge"), X)
-    assert not has_formula(make_pipeline(StandardScaler(), op.MinNormRegressor()), X)
-    assert not has_formula(op.MinNormRegressor(), np.where(X > 1, np.nan, X))
+@pytest.mark.parametrize(
+    ("model", "is_refitted"),
+    [
+        (Ridge(), False),
+        (make_pipeline(TunedRegressor("min-norm")), False),
+        (make_pipeline(StandardScaler(), op.MinNormRegressor()), True),
+    ],
+)
+def test_compare_refits_only_where_there_is_no_formula(model, is_refitted):
+    (X, y), fits = plain(), []
+    found = op.compare({"m": model}, X, y, THREAT, "loo", progress=lambda *_: fits.append(1))
+    expected = cross_val_predict(model, X, y, cv=LeaveOneOut())
+    assert_allclose(found.errors["m"].prediction[:, 0], expected)
+    assert len(fits) == is_refitted * len(y)

@@ -15,7 +15,6 @@ from overparam._arrays import slices
 from overparam._rounding import column_spread
 from overparam._typing import Array, DataFrame, Estimator, Mask, MatrixLike
 from overparam._validation import (
-    as_finite_array,
     as_regression_data,
     check_flag,
     check_number,
@@ -154,23 +153,6 @@ def leave_one_out_path(
     fits = LeftOutFits(features, targets, None, fit_intercept)
     penalties = fits.penalties(alphas)
     return LeaveOneOutPath(penalties, *fits.risks(penalties, threat))
-
-
-def has_formula(model: Estimator, X: MatrixLike) -> bool:
-    """Return whether `leave_one_out` gives this model's refits on ``X`` without making them."""
-    if not _is_least_squares(estimator := _only_step(model)):
-        return False
-    try:
-        features = as_finite_array(X, "X", ndim=2)
-    except ValueError:
-        return False  # The model's own fit reports text and gaps.
-    if type(estimator) in _OWN:
-        return True
-    if np.size(getattr(estimator, "alpha", 0.0)) > 1:
-        return False
-    # The fits are linear in the target, so any target shows whether they agree.
-    probe = np.random.default_rng(0).standard_normal(len(features))
-    return _agrees(estimator, X, features, probe, _formula(estimator, X, features, probe))
 
 
 def _only_step(model: Estimator) -> Estimator:
