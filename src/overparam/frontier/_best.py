@@ -34,7 +34,9 @@ _COARSE_LEVELS = 36
 _CLEAR_RISE = 1e-6
 """A relative rise of the risk that the solvers' tolerance cannot explain."""
 _TIE = 1e-12
+"""Risks this close differ by rounding."""
 _LOG_LEVEL_TOLERANCE = 1e-6
+"""The risk is flat at its minimum, so this finds it to about twelve digits."""
 _THREADED_FEATURES = 2000
 """Below this, NumPy's and SciPy's thread pools slow each other more than they help."""
 _SLIGHT_WEIGHT = 1e-12
@@ -44,6 +46,7 @@ _LEAST_TRAINING_LEVEL = 1e-7
 _LEAST_RECIPROCAL_CONDITION = 1e-8
 """Pivoting works on a Gram matrix and its inverse, and needs half of their digits."""
 _MOST_LEGS = 100
+"""Halving the distance to a penalty so often reaches rounding."""
 _GUESSES = 8
 """Pivoting that needs more guesses of the signs is usually cycling."""
 

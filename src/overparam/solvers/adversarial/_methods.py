@@ -59,6 +59,7 @@ _NEWTON_HANDOVER_GAPS = (0.7, 1e-7)
 _BEYOND_MARGIN = 1e-9
 """A dual within this share of its threshold is on it."""
 _NEGLIGIBLE_STEP = 1e-12
+"""A step this short only moves rounding errors."""
 
 _TALL_ROWS = 1000
 """On fewer rows, a summary costs more than it saves."""
@@ -67,6 +68,7 @@ _NEAR_ROW_SHARE = 1 / 28
 _SCREENING_GAP = 0.2
 """By this gap, few residuals that are far from zero have the wrong sign."""
 _MOST_SUMMARIES = 4
+"""If signs still change after so many, the method on all rows is cheaper."""
 _SUMMARY_PIVOT = 1e-14
 """The rounding error of a Gram matrix with a unit diagonal."""
 

@@ -42,6 +42,7 @@ _LEAST_SLACK = 1e-12
 _SAME_RADIUS = 1e-8
 """A change within this share of the radius before it is a tie."""
 _CERTAIN_GAP = 1e-8
+"""The default tolerance of a fit."""
 _VANISHED_SHARE = 1e-10
 """A coefficient below this share of the largest is a rounded zero."""
 

@@ -24,9 +24,11 @@ _GRID_TOLERANCE = 1e-6
 """The gap for a fit that only places the end of a grid."""
 
 _NOISE_PERCENTILE = 95
+"""Pure noise then gets a model once in twenty times, the usual level of a test."""
 _DRAWS, _CHEAP_DRAWS, _CHEAP_ENTRIES = 512, 2048, 10_000
 """More draws sharpen the percentile, and are taken on small tables, where they cost little."""
 _DRAWS_AT_ONCE = 64
+"""Enough for fast matrix products, and small beside ``X``."""
 _MEAN_ABSOLUTE_NOISE = math.sqrt(2 / math.pi)
 
 
