@@ -234,6 +234,17 @@ def test_the_words_follow_the_figures():
     assert str(findings_of(u, linear)).count("no size clearly improves on it") == 2
 
 
+def test_an_exact_fit_has_no_error_and_no_rival():
+    findings = findings_of(U, 273.15 + lfilter([0, 1], [1, -0.5], U))
+    assert str(findings).count("the linear model (RMSE 0) beats") == 2
+    assert findings.free_run.linear_risk == 0
+
+
+def test_a_bound_scales_with_the_output_to_the_limit_of_floats():
+    plain, huge = (NARX().fit(U, y).audit(U, y, Threat(2, 0.5)) for y in (Y, 1e150 * Y))
+    assert huge.adversarial_risk_upper == pytest.approx(1e300 * plain.adversarial_risk_upper)
+
+
 def test_a_gain_that_is_certain_but_negligible_is_no_skill():
     u, noise = np.random.default_rng(0).standard_normal((2, 40_000))
     slight, real = (

@@ -97,6 +97,19 @@ def test_rows_dropped_all_over_a_table_are_gaps():
     assert_array_equal(found.regressor_.coef_, expected.regressor_.coef_)
 
 
+def test_records_stacked_under_keys_stay_apart():
+    u, y = (pd.concat(map(pd.Series, parts), keys=["a", "b", "c"]) for parts in PIECES)
+    with pytest.warns(UserWarning, match="jumps in 2 place"):
+        assert_array_equal(NARX().fit(u, y).regressor_.coef_, NARX().fit(*PIECES).regressor_.coef_)
+
+
+def test_a_signal_that_repeats_itself_is_refused_and_one_period_is_not():
+    u, y = np.tile(U[:40], 5), np.tile(Y[:40], 5)
+    with pytest.raises(ValueError, match="one period"):
+        split(u, y)
+    assert split(u[:40], y[:40]).n_samples == 22
+
+
 def test_signals_with_times_are_not_paired_by_position():
     times = pd.date_range("2020", periods=200, freq="min")
     u, y = pd.Series(U, times), pd.Series(Y, times)

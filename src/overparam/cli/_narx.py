@@ -4,12 +4,12 @@ import math
 import warnings
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from overparam._text import format_number
 from overparam.cli._console import note, progress_bar, say, say_json, say_table
 from overparam.cli._curves import parse_sizes, threat_name
 from overparam.cli._run_options import RunOptions
@@ -310,10 +310,7 @@ def _write_files(
 def _say_summary(curve: "NARXCurve", title: str, names: dict[str, str]) -> None:
     summary, settings, findings = curve.summary(()), curve.settings, curve.findings()
 
-    def shown(risk: float) -> str:
-        return (
-            "diverged" if risk == math.inf else format_number(float(curve.loss.reported(risk)), 4)
-        )
+    shown = partial(findings.format, digits=4)
 
     def model_rows(name: str, size: str, table: "DataFrame") -> list[list[str]]:
         by_threat = table.set_index("threat")

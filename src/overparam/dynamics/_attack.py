@@ -363,7 +363,7 @@ def _largest_over_ball(residual: Array, matrix: Array) -> float:
         return float(shares.sum())
 
     def dual(log_gap: float) -> float:
-        gap = top * math.exp(log_gap)
-        return float((top + gap) * (1 + np.sum(shares / (top - values + gap))))
+        gap = math.exp(log_gap)
+        return float((1 + gap) * (1 + np.sum(shares / top / (1 - values / top + gap))))
 
-    return float(minimize_scalar(dual, bounds=_LOG_GAP_RANGE, method="bounded").fun)
+    return float(top * minimize_scalar(dual, bounds=_LOG_GAP_RANGE, method="bounded").fun)

@@ -92,13 +92,10 @@ def split_records(
         copies = name_stretches(_stretches_where(sides[name], is_copy))
         sides[name] = sides[name].usable(_stretches_where(sides[name], ~is_copy), lags)
         if not sides[name].stretches:
-            advice = by_interface(
-                "give test= records of another experiment, or one copy of the data and no test=",
-                "name another experiment with --test-output or --test, or leave both out",
-            )
             raise ValueError(
                 "The test records repeat the training records, so they cannot show how a model "
-                f"does on new data; {advice}."
+                "does on new data; use one copy of the data, such as one period of a periodic "
+                f"signal, or name another experiment with {by_interface('test=', '--test-output')}."
             )
         warn(f"Left out of the {name} records, as both sides hold them: {copies}.")
     training, held_out = sides.values()

@@ -328,7 +328,8 @@ def index_jumps(*signals: Any) -> list[int]:
             "u and y have different indexes; match them with u, y = u.align(y, axis=0), or give "
             "u.to_numpy() to pair them by position."
         )
-    times = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    times = index.get_level_values(-1)  # Records that are stacked under keys start it again.
+    times = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
     if is_time := times.dtype.kind in "mM":
         origin = pd.Timedelta(0) if times.dtype.kind == "m" else pd.Timestamp(0, tz=times.tz)
         times = (times - origin).total_seconds()

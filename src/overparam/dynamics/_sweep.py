@@ -37,6 +37,8 @@ _FALSE_CLAIMS = 0.05 / 4
 """The sizes together, and the linear model, may claim skill in each of two kinds of prediction."""
 _LEAST_GAIN = 0.02
 """A risk that is lower by a smaller share is a tie, however long the test records are."""
+_ROUNDING_RISK = 1e-20
+"""Below this share of the trivial risk, a fit is exact but for rounding, and has risk 0."""
 _DEFAULT_SPAN = 20
 """The default sizes reach this multiple of the threshold, where the second descent has settled."""
 _HIGHEST_DEFAULT_THRESHOLD = 1500
@@ -220,10 +222,13 @@ class NARXFindings:
             return f"{linear} beats {trivial}, and no size clearly improves on it"
         return f"no size is best: neither they nor {linear} clearly beat {trivial}"
 
+    def format(self, risk: float, digits: int = 3) -> str:
+        """Return a risk as people read it."""
+        value = self.loss.reported(risk * (risk > _ROUNDING_RISK * self.one_step.trivial_risk))
+        return "diverged" if risk == math.inf else format_number(float(value), digits)
+
     def _shown(self, risk: float) -> str:
-        if risk == math.inf:
-            return "diverged"
-        return f"{self.loss.label} {format_number(float(self.loss.reported(risk)))}"
+        return f"{self.loss.label} " * (risk < math.inf) + self.format(risk)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -319,15 +324,10 @@ class NARXCurve(Curve):
         name = pick(self.settings["outputs"], output, "output")
         record = pick(table["record"].unique(), record, "record")
         rows = table[(table["record"] == record) & (table["output"] == name)]
-        return plot_simulation(
-            rows["measured"].to_numpy(),
-            rows["simulated"].to_numpy(),
-            attacked=rows["attacked"].to_numpy() if "attacked" in rows else None,
-            linear=rows["linear"].to_numpy(),
-            name=name,
-            model_name=f"{self.best_size:,} features",
-            ax=ax,
-        )
+        measured, simulated = rows["measured"].to_numpy(), rows["simulated"].to_numpy()
+        others = {run: rows[run].to_numpy() for run in ("attacked", "linear") if run in rows}
+        label = f"{self.best_size:,} features"
+        return plot_simulation(measured, simulated, **others, name=name, model_name=label, ax=ax)
 
     def findings(self) -> NARXFindings:  # type: ignore[override]
         """Return the best sizes, and whether they have skill. Print it to get words."""
@@ -343,11 +343,12 @@ class NARXCurve(Curve):
 
     def _least_error(self, column: str) -> LeastError:
         size = int(self._medians[column].idxmin()) if column == "risk" else self.best_size
-        risk, linear = float(self._medians[column][size]), float(self.baseline[column].iloc[0])
         lag = min(self.settings["y_lags"], default=0) if column == "risk" else 0
         n_given = max(self.settings["y_lags"] + self.settings["u_lags"])
         name, runs = _with_trivial(self.simulation, n_given, lag, self.loss)
         trivial = self.loss.risk(runs["trivial"], runs["measured"])
+        found = self._medians[column][size], self.baseline[column].iloc[0]
+        risk, linear = (float(each * (each > _ROUNDING_RISK * trivial)) for each in found)
         risks = {"simulated": risk, "linear": linear, "trivial": trivial}
 
         def beats(run: str, rival: str, n_models: int = 1) -> bool:
