@@ -8,7 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from overparam._options import option
 from overparam._typing import Array, Mask, MatrixLike
+
+_MOST_LISTED = 8
+"""More columns than this would not fit on the line of a message."""
 
 
 def as_finite_array(values: MatrixLike, name: str, *, ndim: int | tuple[int, ...]) -> Array:
@@ -121,30 +125,6 @@ def target_names(y: MatrixLike) -> tuple[str, ...] | None:
     return column_names(y)
 
 
-def check_number(value: Any, name: str, *, low: float = 0.0, high: float = math.inf) -> float:
-    """Return ``value`` as a float if it is finite and lies in ``[low, high]``."""
-    if not (
-        isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high
-    ):
-        limits = f">= {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"{name}={value!r} is not valid; use a finite number {limits}.")
-    return float(value)
-
-
-def check_count(value: Any, name: str, *, low: int = 1) -> int:
-    """Return ``value`` as an int if it is a whole number of at least ``low``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
-        raise ValueError(f"{name}={value!r} is not valid; use a whole number >= {low}.")
-    return int(value)
-
-
-def check_choice(value: Any, name: str, choices: Sequence[str]) -> str:
-    """Return ``value`` if it is one of ``choices``."""
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name}={value!r} is not known; use {', '.join(map(repr, choices))}.")
-    return value
-
-
 def unknown_column(name: str, known: Iterable[str]) -> ValueError:
     """Return the error for a column that does not exist, with the likeliest alternatives."""
     names = list(known)
@@ -154,13 +134,44 @@ def unknown_column(name: str, known: Iterable[str]) -> ValueError:
             f"There is no column {name!r}; did you mean {' or '.join(map(repr, close))}?"
         )
     shown = [repr(column) for column in names]
-    if len(shown) > 8:
+    if len(shown) > _MOST_LISTED:
         shown[5:-2] = ["..."]
     return ValueError(f"There is no column {name!r}; use one of {', '.join(shown)}.")
+
+
+def _as_typed(name: str, value: Any) -> str:
+    """Return an argument in the words of the interface in use. ``name`` may be a flag."""
+    return option(name, value, flag=None if name.isidentifier() else name)
+
+
+def check_number(value: Any, name: str, *, low: float = 0.0, high: float = math.inf) -> float:
+    """Return ``value`` as a float if it is finite and lies in ``[low, high]``."""
+    if not (
+        isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high
+    ):
+        limits = f">= {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{_as_typed(name, value)} is not valid; use a finite number {limits}.")
+    return float(value)
+
+
+def check_count(value: Any, name: str, *, low: int = 1) -> int:
+    """Return ``value`` as an int if it is a whole number of at least ``low``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
+        raise ValueError(f"{_as_typed(name, value)} is not valid; use a whole number >= {low}.")
+    return int(value)
+
+
+def check_choice(value: Any, name: str, choices: Sequence[str]) -> str:
+    """Return ``value`` if it is one of ``choices``."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(
+            f"{_as_typed(name, value)} is not known; use {', '.join(map(repr, choices))}."
+        )
+    return value
 
 
 def check_flag(value: Any, name: str) -> bool:
     """Return ``value`` if it is True or False."""
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name}={value!r} is not valid; use True or False.")
+        raise ValueError(f"{_as_typed(name, value)} is not valid; use True or False.")
     return bool(value)

@@ -103,3 +103,9 @@ def test_a_failed_allocation_gives_a_remedy(cli, monkeypatch, error):
     result = cli("gallery", "geometry")
     assert (result.status, "ran out of memory" in result.err) == (2, True)
     assert not any(Path().iterdir())
+
+
+@pytest.mark.parametrize("given", ["--noise -1.0", "--scaling other", "--n-latent 0"])
+def test_a_bad_value_is_named_by_its_flag(cli, given):
+    result = cli("simulate", "latent", *given.split())
+    assert (result.status, f"{given} is not" in result.err) == (2, True)
