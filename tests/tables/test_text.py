@@ -297,6 +297,14 @@ def test_a_first_row_labelled_like_the_others_is_data(cells, save):
         read_table(save("".join(f"s{n},{row}\n" for n, row in enumerate(rows))), "last")
 
 
+@pytest.mark.parametrize("labels", [["L-1", "L-10", "L-2", "L-7"], ["C", "north", "D", "east"]])
+@pytest.mark.parametrize("cell", ["about 1.25", "inf"])
+def test_a_label_that_looks_like_a_unit_does_not_hide_its_row(labels, cell, save):
+    rows = map("{},{}\n".format, labels, [cell, 10.25, 2.5, 7.75])
+    with pytest.raises(ValueError, match=f"row 2.*column 'y' has '{cell}'"):
+        read_columns(save("line,y\n" + "".join(rows)), {"Target": ["y"]})
+
+
 @pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", ",")])
 def test_every_digit_counts(separator, decimal, save):
     cells = ["0.000000000012345678", "0.1234567890123456789", "123456789.123456789", "4.9e-324"]

@@ -54,6 +54,7 @@ _FAR = 5  # times the range of a column; heavy tails seldom reach that in most c
 
 _DIGITS = re.compile(r"\d+")
 _BRACKETED = re.compile(r"[(\[].*[)\]]")
+_UNITS_HEADING = re.compile(rf"(?i:units?:?)|{_BRACKETED.pattern}")
 _UNIT_SIGN = re.compile(r"[%‰°℃µμΩÅ²³⁻$€£¥]")
 _UNIT_SYMBOL = re.compile(
     r"[fpnumcdhkMGT]?(?:[mgslLAKVWJNMSFHTU]|mol|Hz|Pa|eV|Da|bar|Wh|Ah|Bq|Gy|Sv|cal|rad|[Oo]hm)"
@@ -270,9 +271,13 @@ class _Body:
         # "none" is a unit among others, but alone it is Python's missing value.
         if _numbers_in(shown) or any(map(is_failure, words)) or set(words) == {"None"}:
             return False
+        if self.has_usual_label(cells):
+            return False
         if not words:
             return {cell.strip() for cell in cells} <= {"", "-"}
-        return _is_unit(cells[0]) or 2 * sum(map(_is_unit, words)) >= len(words)
+        # Over a column of labels, "L-1" or "C" is one more label, and "Units" heads the row.
+        is_unit = _is_unit if 0 in self.ranges else _UNITS_HEADING.fullmatch
+        return bool(is_unit(cells[0].strip())) or 2 * sum(map(_is_unit, words)) >= len(words)
 
     def is_flawed_data(self, cells: list[str], transposed: bool) -> bool:
         """Return whether a row with words in place of numbers is data all the same."""
