@@ -36,12 +36,14 @@ _SINGLE_BITS, _SINGLE_DIGITS = 24, (7, 9)
 """The shortest decimal of a float32 has at most nine digits, and any of seven could be one."""
 _SINGLE_STEPS = (0.2, 2.1)
 """In epsilons. Steps are from half of one to one, and printing moves them by as much again."""
-_LONG_DECIMALS = 4
-"""So many long decimals are not all the shortest form of a float32 by chance."""
+_TEXT_ERROR = 1e-14
+"""Printing to 15 digits moves a number by less than this share."""
 _WHOLE_SINGLE = 2.0**26
 """Whole numbers beyond this are rarely float32 values by chance."""
-_SAMPLED_ROWS = 32
-"""The digits of so many rows show a column's precision beyond chance."""
+_LARGE_MEAN = 8
+"""A mean of fewer deviations than this leaves no more rounding than the subtraction does."""
+_SAMPLED_ROWS = 128
+"""So many rows show a column's precision, even if float32 changed few of its decimals."""
 _BLOCK_ENTRIES = 2**22
 
 
@@ -94,15 +96,19 @@ def centred(values: Array, shares: Array | None = None) -> tuple[Array, Array]:
     ``shares`` are the rows' weights, and sum to 1.
     """
     shares = np.full(len(values), 1 / len(values)) if shares is None else shares
-    # A second pass removes the first's rounding. Measuring from one row instead would cost every
-    # row digits if that row is an outlier.
     mean = shares @ values
     deviations = values - mean
-    rest = shares @ deviations
-    deviations -= rest
+    # A second pass removes the rounding of a large mean. Measuring from one row instead would
+    # cost every row digits if that row is an outlier.
+    sampled = slice(None, None, math.isqrt(len(values)))
+    spread = shares[sampled] @ np.abs(deviations[sampled])
+    if np.any(np.abs(mean) * shares[sampled].sum() >= _LARGE_MEAN * spread):
+        rest = shares @ deviations
+        deviations -= rest
+        mean = mean + rest
     constant = is_constant((values if shares.all() else values[shares > 0]).reshape(-1, mean.size))
     deviations.reshape(len(values), -1)[:, constant] = 0
-    return deviations, mean + rest
+    return deviations, mean
 
 
 def column_sizes(X: Any) -> Array:
@@ -247,7 +253,9 @@ def _varies_by_rounding(values: Array) -> Mask:
     least, most = _REMAINDER_SIZES
     small = (size <= 2 * span) & (least <= size) & (size <= most)
     if len(tiny := np.flatnonzero(small & ~constant)):
-        digits = np.frexp(np.nan_to_num(values[:, tiny]))[0] * 2**_REMAINDER_BITS
+        # Rounding to float32 undoes the error of printing them.
+        remainders = np.nan_to_num(values[:, tiny]).astype(np.float32)
+        digits = np.frexp(remainders)[0] * 2**_REMAINDER_BITS
         # A few terms are much smaller than the others, and leave more bits.
         is_long = digits != np.rint(digits)
         constant[tiny] = 4 * is_long.sum(axis=0) <= np.count_nonzero(digits, axis=0)
@@ -261,7 +269,7 @@ def _takes_single_steps(ordered: Array, size: Array) -> Mask:
     # A few rows of a real spread could be as close by chance, but they would not repeat.
     repeats = 2 * np.count_nonzero(gaps, axis=0) < len(gaps)
     evident: Mask = repeats | _is_single(ordered) | _prints_as_single(ordered)
-    return evident & (step >= _SINGLE_STEPS[0]) & (step <= _SINGLE_STEPS[1])
+    return np.asarray(evident & (step >= _SINGLE_STEPS[0]) & (step <= _SINGLE_STEPS[1]))
 
 
 def _is_whole(values: Array) -> Mask:
@@ -271,7 +279,7 @@ def _is_whole(values: Array) -> Mask:
 def _fits(values: Array, bits: int) -> Mask:
     """Return which columns hold numbers of that many bits, exact or printed to 15 digits."""
     digits = np.frexp(values)[0] * 2.0**bits
-    return np.asarray((np.abs(digits - np.rint(digits)) <= 1e-14 * 2.0**bits).all(axis=0))
+    return np.asarray((np.abs(digits - np.rint(digits)) <= _TEXT_ERROR * 2.0**bits).all(axis=0))
 
 
 def _is_single(values: Array, unused_bits: int = 2) -> Mask:
@@ -293,12 +301,12 @@ def _has_digits(values: Array, count: int) -> Mask:
     """Return which values are decimals of at most that many significant digits."""
     with np.errstate(all="ignore"):
         digits = values / 10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - count)
-        return ~(np.abs(digits - np.rint(digits)) > 1e-14 * 10.0**count)
+        return np.asarray(~(np.abs(digits - np.rint(digits)) > _TEXT_ERROR * 10.0**count))
 
 
 def _is_printed_single(rows: Array) -> Mask:
-    """Return which columns are the shortest decimals of float32 values, beyond chance."""
+    """Return which columns are the shortest decimals of float32 values, some of them long."""
     short, possible = (_has_digits(rows, count) for count in _SINGLE_DIGITS)
-    printed: Mask = possible.all(axis=0) & ((~short).sum(axis=0) >= _LONG_DECIMALS)
+    printed: Mask = possible.all(axis=0) & ~short.all(axis=0)
     printed[printed] = _prints_as_single(rows[:, printed])
     return printed & ~_is_whole(rows)

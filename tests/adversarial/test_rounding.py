@@ -100,7 +100,7 @@ def test_a_target_that_varies_by_rounding_is_constant():
         op.AdversarialRegressorCV(radii=4, cv=2),
         op.AdversarialRegressorCV(op.Threat(radius=0), radii=4, cv=2),
         op.MinNormRegressorCV(),
-        *(TunedRegressor(name, cv=2) for name in ("ridge", "pls")),
+        *(TunedRegressor(name, cv=2) for name in ("ridge", "lasso", "pls")),
     ],
     ids=repr,
 )

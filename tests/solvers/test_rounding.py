@@ -91,10 +91,10 @@ def test_a_sum_of_shares_has_no_spread(dtype, store):
     assert_allclose(op.Threat.relative(X).scale, [*X[:, :-1].std(axis=0), 0], rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_the_remainder_of_a_cancellation_has_no_spread(dtype):
+@every_precision
+def test_the_remainder_of_a_cancellation_has_no_spread(dtype, store):
     X, y = shares_and_their_sum(80, dtype)
-    X[:, -1] -= 1
+    X = store(X - np.eye(7, dtype=dtype)[-1])
     assert column_spread(X)[-1] == 0
     for fit_intercept in (True, False):
         assert op.MinNormRegressor(fit_intercept=fit_intercept).fit(X, y).coef_[-1] == 0
@@ -150,6 +150,15 @@ def test_two_units_leave_the_rank_and_the_left_out_worst_case_alone(dtype, store
             risks.append(op.leave_one_out(model, table, y, THREAT).adversarial_risk)
             risks.append(op.audit(model.fit(table, y), table, y, THREAT).adversarial_risk)
         assert_allclose(risks[:2], risks[2:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("n", [20, 60, 2000])
+@pytest.mark.parametrize("decimals", [1, 2, 3])
+def test_short_decimals_that_passed_through_float32_count_once(n, decimals):
+    rng = np.random.default_rng(5)
+    celsius = rng.normal(20, 5, n).round(decimals).astype(np.float32)
+    X = through_text(np.c_[celsius, celsius + np.float32(273.15)])
+    assert op.MinNormRegressor().fit(X, rng.normal(size=n)).rank_ == 1
 
 
 def test_two_units_count_once_behind_a_scaler():

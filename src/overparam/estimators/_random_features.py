@@ -157,7 +157,7 @@ class RandomFeaturesRegressor(RegressorMixin, BaseEstimator):
     ) -> Solution:
         options = {} if weights is None else {"sample_weight": weights}
         fitted = clone(self.estimator).fit(features.transform(X), y, **options)
-        if np.shape(getattr(fitted, "coef_", None))[-1:] == (features.n_features,):
+        if np.shape(getattr(fitted, "coef_", 0.0))[-1:] == (features.n_features,):
             # Some estimators centre inside predict, so their intercept_ cannot be trusted. Some
             # overwrite their input, so the features are made again.
             probes = features.transform(X[:_PROBED_ROWS])

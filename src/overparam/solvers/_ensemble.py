@@ -175,10 +175,11 @@ def _gather_gram(shared: Array, subset: Indices) -> Array:
 def _solve_ridge(gram: Array, right: Array, alpha: float) -> Array | None:
     """Solve ``(gram + alpha) x = right`` from the upper triangle, which is overwritten."""
     gram.flat[:: len(gram) + 1] += alpha
-    # The eigenvalues lie between alpha and this, which often saves the condition estimate.
-    largest = min(gram.trace(), 2**0.5 * np.linalg.norm(gram))
     if (factor := cholesky(gram)) is None:
         return None
-    if alpha < _MIN_RCOND * largest and reciprocal_condition(factor, largest) < _MIN_RCOND:
-        return None
+    # The eigenvalues lie between alpha and the trace, which often saves the condition estimate.
+    if alpha < _MIN_RCOND * gram.trace():
+        largest = min(gram.trace(), 2**0.5 * np.linalg.norm(gram))
+        if alpha < _MIN_RCOND * largest and reciprocal_condition(factor, largest) < _MIN_RCOND:
+            return None
     return solve_with_factor(factor, right)

@@ -54,7 +54,7 @@ class CholeskyInverse:
     @property
     def least_by_column(self) -> Array:
         """Lengths with ``||S @ v|| >= ||lengths * v||``, in proportion to those of the columns."""
-        return self.least * (self.row_scale.max() / self.row_scale[:, 0])
+        return np.asarray(self.least * (self.row_scale.max() / self.row_scale[:, 0]))
 
     def solve(self, rhs: Array, step: int = 0) -> Array:
         return solve_with_factor(self.factor, rhs * self.row_scale) * self.row_scale
@@ -129,7 +129,7 @@ def cholesky(matrix: Array) -> Array | None:
     """Return the upper factor, from the upper triangle; None if it is not positive definite."""
     try:
         # NumPy lets other threads run, unlike SciPy, and reads this order faster.
-        return np.linalg.cholesky(matrix.T).T
+        return np.asarray(np.linalg.cholesky(matrix.T).T, dtype=np.float64)
     except np.linalg.LinAlgError:
         return None
 

@@ -46,6 +46,9 @@ def lasso_path(X: Array, y: Array, penalties: Array, rounding: Rounding | None =
         if first_exit <= entry[entering] and len(exits):
             active.remove(int(exits.argmin()))
         else:
+            if entry[entering] == step:
+                # Subtracting the step leaves no digit of a level that a short column reaches.
+                level = abs(correlations[entering])
             active.add(entering, np.sign(correlations[entering]))
     # Only exact ties that cycle can use up the steps; the path then keeps its last fit.
     path[done:, active.columns] = active.coef

@@ -93,11 +93,14 @@ class LeftOutFits:
         return int(np.argmax(self.twins == weakest)), float(least)
 
     def inexact_rows(self) -> Mask:
-        """Return the rows whose fits lose digits, since they take with them a direction that
-        columns of very different sizes share."""
-        signal = self._rounding.signal
-        shortest = signal.min(where=signal > 0, initial=np.inf)
-        is_graded = shortest < _GRADED * signal.max() and self.spectrum.values.min() < _GRADED
+        """Return the rows whose fits lose digits.
+
+        These take a direction with them, from a table whose weakest one lies in short columns.
+        """
+        spectrum, signal, is_graded = self.spectrum, self._rounding.signal, False
+        if spectrum.values.min(initial=1.0) < _GRADED:
+            weakest = spectrum.coef(1.0 * (spectrum.values == spectrum.values.min()))
+            is_graded = bool(lp_norm(weakest * signal, 2) < _GRADED * signal.max())
         inexact = np.zeros(len(self._fitted), dtype=bool)
         inexact[self._fitted] = self._alone & is_graded
         return inexact[self.twins]
@@ -206,7 +209,7 @@ class _RankOneShifts:
 
     def __init__(self, spectrum: Spectrum, left: Array, alphas: Array, threat: Threat) -> None:
         self._spectrum, self._left, self._threat = spectrum, left, threat
-        self._gains = np.array([spectrum.gains(alpha) for alpha in alphas])
+        self._gains = spectrum.gains(alphas[:, None])
         self._ball = threat.ball
         self._rows = threat.pull_back(spectrum.rows)
 

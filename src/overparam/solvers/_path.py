@@ -176,7 +176,7 @@ def _solve_by_rule(design: Design, task: _Task, rounding: Rounding) -> None:
     for rows in slices(n, max(m, QR_BLOCK_ENTRIES // m)):
         reduced = np.vstack([reduced, np.c_[matrix(rows), targets[rows]]])
         if len(reduced) > reduced.shape[1]:
-            reduced = np.linalg.qr(reduced, mode="r")
+            reduced = np.asarray(np.linalg.qr(reduced, mode="r"))
     spectrum = decompose_by_rule(reduced[:, :m], n, rounding)
     task.coef = spectrum.coef(reduced[:, m:].T @ spectrum.left * spectrum.gains(task.alpha)).T
     task.residual = reduced[:, m:] - reduced[:, :m] @ task.coef

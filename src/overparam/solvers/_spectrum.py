@@ -23,6 +23,10 @@ from overparam.threat import lp_norm
 _LEAST_EIGENVALUE_WIDE, _LEAST_EIGENVALUE_TALL = 1e-6, 1e-4
 _THREADED_SIZE = 1000
 """Smaller matrices are factored faster on one BLAS thread."""
+_LEAST_PENALTY = 1e-14
+"""As a share of the largest eigenvalue. A smaller one is lost in the rounding of a Gram matrix."""
+_LARGEST_PENALTY = 1e100
+"""Such a share leaves nothing of a fit, and a larger one could overflow."""
 _MAX_LEAK = 1e-6
 """The share of a long column's coefficient that may come from rounding beside a short column."""
 _DAMPING = 100
@@ -46,12 +50,15 @@ class Spectrum:
     unit: float
     mix: Array | None
     rows: Array
+    least_penalty: float = _LEAST_PENALTY
+    """The least relative penalty that is worth trying."""
 
-    def relative_penalty(self, alpha: float) -> float:
+    def relative_penalty(self, alpha: Array | float) -> Array:
         """Return ``alpha`` on the scale of ``values**2``."""
-        return min(float(alpha) / self.unit / self.unit, 1e100)
+        with np.errstate(over="ignore"):
+            return np.minimum(np.divide(alpha, self.unit) / self.unit, _LARGEST_PENALTY)
 
-    def gains(self, alpha: float) -> Array:
+    def gains(self, alpha: Array | float) -> Array:
         """Return the factors that turn ``y @ left`` into coordinates of the ridge coefficients."""
         return self.values / (self.values**2 + self.relative_penalty(alpha)) / self.unit
 
@@ -62,12 +69,12 @@ class Spectrum:
 
     def ridge_path(self, y: Array, alphas: Array) -> Array:
         """Return the ridge coefficients for each penalty, as rows."""
-        return self.coef(y @ self.left * np.array([self.gains(alpha) for alpha in alphas]))
+        return self.coef(y @ self.left * self.gains(alphas[:, None]))
 
     def penalties(self, count: int) -> Array:
         """Return 0, then penalties from where the fit starts to change until little is left."""
-        least = max(self.values.min(initial=1.0) ** 2 / 100, 1e-14)
-        unit = min(max(self.unit, 1e-154), 1e152)
+        least = max(self.values.min(initial=1.0) ** 2 / 100, self.least_penalty)
+        unit = min(max(self.unit, 1e-154), 1e152)  # Its square must stay in floating point.
         return np.append(0.0, np.geomspace(least, 1e3, count - 1) * unit**2)
 
 
@@ -146,7 +153,8 @@ def decompose_by_rule(X: Array, n_rows: int, rounding: Rounding) -> Spectrum:
             left = left @ turn
     rows, unit = np.zeros((len(values), X.shape[1])), float(values.max(initial=0.0)) or 1.0
     rows[:, live] = right
-    return Spectrum(left, values / unit, unit, None, rows)
+    # Short columns are fitted as accurately as long ones, under penalties as much smaller.
+    return Spectrum(left, values / unit, unit, None, rows, _LEAST_PENALTY * units.min() ** 2)
 
 
 def rank_cutoff(shape: tuple[int, int]) -> float:
