@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import Lasso, LinearRegression, Ridge
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -266,3 +266,11 @@ def test_compare_refits_only_where_there_is_no_formula(model, is_refitted):
     expected = cross_val_predict(model, X, y, cv=LeaveOneOut())
     assert_allclose(found.errors["m"].prediction[:, 0], expected)
     assert len(fits) == is_refitted * len(y)
+
+
+def test_rounded_twins_are_left_out_together():
+    X, y = plain(10, 30)
+    X, y = np.r_[X, X[:6].round(4)], np.r_[y, y[:6]]
+    groups, model = np.r_[:10, :6], op.MinNormRegressor()
+    expected = cross_val_predict(model, X, y, cv=LeaveOneGroupOut(), groups=groups)
+    assert_allclose(op.leave_one_out(model, X, y, THREAT).error, abs(y - expected), rtol=1e-5)

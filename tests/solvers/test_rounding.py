@@ -293,3 +293,20 @@ def test_the_ends_of_the_lasso_and_pls_paths_fit_no_rounding(dtype, store, path)
     grid = np.array([1e-12]) if path is lasso_path else np.array([8.0])
     coef = path(centred(X)[0], y - y.mean(), grid, Rounding.of(X, True))[0]
     assert np.abs(coef[-2:]).sum() == pytest.approx(pseudo_inverse_fit(exact, y)[-2:].sum(), 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_relative_worst_case_does_not_change_with_units_offsets_or_order(seed):
+    rng = np.random.default_rng(seed)
+    n, m = 20, rng.choice([5, 40])
+    Z, y = rng.normal(size=(n, m)), rng.normal(size=n)
+    Z[:, 1], Z[:, 2] = Z[:, 0], 1.0
+    moved = (Z + rng.choice([0, 273.15, 1e5], m)) * 10.0 ** rng.uniform(-15, 15, m)
+    errors = []
+    for X in (Z, moved[:, rng.permutation(m)]):
+        threat = op.Threat.relative(X, p=[1, 2, np.inf][seed % 3], radius=0.1)
+        model = TunedRegressor("min-norm", scale=threat.scale)
+        left_out = op.leave_one_out(model, X, y, threat)
+        fitted = op.audit(model.fit(X[:15], y[:15]), X[15:], y[15:], threat)
+        errors.append(np.r_[left_out.worst_error, fitted.worst_error])
+    assert_allclose(*errors, rtol=1e-6)

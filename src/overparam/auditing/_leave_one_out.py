@@ -24,6 +24,7 @@ from overparam._validation import (
 from overparam.auditing._result import AuditResult
 from overparam.estimators import MinNormRegressor, TunedRegressor
 from overparam.solvers import LeftOutFits, require_room
+from overparam.splits import label_bundles
 from overparam.threat import Threat, check_threat, lp_norm
 
 _OWN = (MinNormRegressor, TunedRegressor)
@@ -59,10 +60,10 @@ class LeaveOneOutPath:
 def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat) -> AuditResult:
     """Audit each row against the model fitted without it.
 
-    Rows with equal features are left out together, since an interpolator would otherwise copy
-    the answer from a twin. One decomposition gives all the fits. scikit-learn's estimators are
-    refitted for each row where they would give other fits, as `LinearRegression` does when it
-    cuts off a column in small units.
+    Rows whose features are equal, to within rounding, are left out together, since an interpolator
+    would otherwise copy the answer from a twin. One decomposition gives all the fits. Rows are
+    refitted only where that would not give the model's own fit, as when `LinearRegression` cuts
+    off a column in small units.
 
     Parameters
     ----------
@@ -134,6 +135,8 @@ def leave_one_out_path(
 ) -> LeaveOneOutPath:
     """Return the risks of `leave_one_out` at many ridge penalties, from one decomposition.
 
+    Only rows that are exactly equal are left out together.
+
     Parameters
     ----------
     X, y, threat
@@ -200,8 +203,14 @@ def _left_out_fits(
     if scale is not None:
         coefs /= scale
     agrees = type(estimator) in _OWN or _agrees(estimator, X, features, y, formula)
-    for label in np.unique(fits.twins[fits.inexact_rows()] if agrees else fits.twins):
-        rows = fits.twins == label
+    # The formula leaves out duplicates together, but not twins that differ by rounding.
+    bundles = label_bundles(features)
+    if not bundles.any():
+        bundles = fits.twins
+    first_rows = np.unique(bundles, return_index=True)[1]
+    inexact = fits.inexact_rows() | (fits.twins != fits.twins[first_rows][bundles])
+    for label in np.unique(bundles[inexact] if agrees else bundles):
+        rows = bundles == label
         coef, intercept = _refit(estimator, X, y, ~rows)
         prediction[rows], coefs[:, rows] = features[rows] @ coef.T + intercept, coef[:, None]
     return prediction, coefs
