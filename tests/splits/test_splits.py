@@ -170,6 +170,24 @@ def test_subjects_that_drift_together_share_neither_subject_nor_time(rng, is_dat
         assert not set(groups[train]) & set(groups[test])
 
 
+@pytest.mark.parametrize("visits", [1, 2, 3])
+def test_subjects_with_few_visits_can_be_tuned_in_time_order(rng, visits):
+    times, groups = np.divmod(np.arange(4 * visits), 4)
+    X, y = walks(rng, len(times), 2)
+    folds = split(op.Folds(3, order="time"), X, y, groups, times=times)
+    assert len(folds) == 3
+    assert all(train.max() < test.min() for train, test in folds)
+
+
+def test_groups_that_all_begin_at_once_have_no_time_order(rng):
+    times, groups = np.repeat([0, 0, 1], 4), [0, 0, 1, 1, 2, 2, 3, 3, 0, 1, 2, 3]
+    X, y = walks(rng, 12, 2)
+    X[8:] = X[:8:2]
+    with pytest.raises(ValueError, match="use cv=3"):
+        split(op.Folds(3, order="time"), X, y, groups, times=times)
+    assert len(split(3, X, y, groups, times=times)) == 3
+
+
 def test_subjects_that_drift_apart_are_shuffled(rng):
     table = rng.normal(size=(20, 12, 4)).cumsum(axis=0).reshape(240, 4)
     folds = split(5, table[:, 1:], table[:, 0], np.arange(240) % 12)

@@ -119,9 +119,9 @@ class Dependence:
         """Whether most later rows belong to groups that began early, as in a panel of subjects."""
         if len(self._direct) == 1:
             return False
-        labels = self.bundles[self._distinct_rows]
-        start = int(_FIRST_STRETCH * len(labels))
-        return bool(np.isin(labels[start:], labels[:start]).mean() > 0.5)
+        labels, times = self.bundles[self._distinct_rows], self.times[self._distinct_rows]
+        start = np.searchsorted(times, times[int(_FIRST_STRETCH * len(times))], side="right")
+        return bool(2 * np.isin(labels[start:], labels[:start]).sum() > len(labels) - start)
 
     @cached_property
     def reach(self) -> int:
@@ -352,10 +352,16 @@ def plan_folds(
     elif isinstance(cv, numbers.Number | None):
         cv = Folds(check_count(5 if cv is None else cv, "cv", low=2))
     if isinstance(cv, Folds):
-        if cv.order == "time":
-            return _checked("time", rows, _in_time_order(rows, cv.count))
-        if cv.order == "auto" and rows.reach:
-            return _checked("time", rows, _in_time_order(rows, min(cv.count, rows.count - 1)))
+        if cv.order == "time" or (cv.order == "auto" and rows.reach):
+            count = cv.count if cv.order == "time" else min(cv.count, rows.count - 1)
+            # Ties can leave a stretch without rows on one side.
+            if later := [fold for fold in _in_time_order(rows, count) if all(map(len, fold))]:
+                return _checked("time", rows, later)
+            if cv.order == "time":
+                raise ValueError(
+                    f"None of the {rows.noun} can be predicted from others that came earlier; "
+                    f"use {option('cv', count)}."
+                )
         _require_bundles(cv.count, rows)
         state = _whole_seed(seed if cv.seed is None else cv.seed)
         cv = ms.RepeatedKFold(n_splits=cv.count, n_repeats=cv.repeats, random_state=state)
@@ -390,7 +396,7 @@ def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
     if rows.groups_overlap:
         ends = np.linspace(0, rows.count, count + 1).astype(np.intp)
         shares = np.linspace(_FIRST_STRETCH, 1, count, endpoint=False)
-        return [fold for fold in map(rows.later_rows, ends, ends[1:], shares) if len(fold.test)]
+        return list(map(rows.later_rows, ends, ends[1:], shares))
     starts = rows.times[rows.first_rows]
     cuts = rows.count - rows.count // (count + 1) * np.arange(count, 0, -1)
     if rows.reach:
@@ -402,10 +408,7 @@ def _in_time_order(rows: Dependence, count: int) -> list[Fold]:
         int(np.searchsorted(starts, starts[0], side="right"))
     ]
     if bounds[0] == rows.count:
-        raise ValueError(
-            f"All the {rows.noun} begin at the same time, so none can be predicted from earlier "
-            f"ones; use {option('cv', count)}."
-        )
+        return []
     return list(map(rows.later_stretch, bounds, [*bounds[1:], rows.count]))
 
 
