@@ -139,16 +139,18 @@ def test_says_where_to_get_the_drives_and_passes_the_options_on(cli, narx_calls)
         (["l2", "--drives", "other.csv"], "Only narx"),
         (["narx", "--drives", "other.csv"], "u11"),
         (["narx", "--drives", "short.csv"], "500 samples"),
+        (["narx", "--drives", "gaps.csv"], "without gaps"),
         (["geometry", "--out", "other.csv"], "name a folder"),
     ],
 )
 def test_bad_input_exits_with_a_remedy(cli, arguments, words):
     Path("other.csv").write_text("u1,z1\n1,2\n3,4\n")
     Path("short.csv").write_text("u11,u12,z11,z12\n" + "1,2,3,4\n2,1,4,3\n" * 20)
+    Path("gaps.csv").write_text("u11,u12,z11,z12\n1,2,,4\n" + "2,1,4,3\n" * 499)
     result = cli("gallery", *arguments)
     assert (result.status, result.out) == (2, "")
     assert words in result.err
-    assert list(contents(".")) == ["other.csv", "short.csv"]
+    assert list(contents(".")) == ["gaps.csv", "other.csv", "short.csv"]
 
 
 def test_list_names_every_recipe_without_loading_numpy(cli):

@@ -77,9 +77,10 @@ def _read_drives(path: str | PathLike[str]) -> tuple[list[Any], list[Any]]:
             f"The recipe needs DATAUNIF.csv as it is published, with u11, u12, z11 and z12. {error}"
         ) from None
     u, y = list(roles["u"].values()), list(roles["y"].values())
-    if any(len(signal) != 500 for signal in u + y):
+    if any(len(signal) != 500 or np.isnan(signal).any() for signal in u + y):
         raise ValueError(
-            f"The records in {path} do not have 500 samples; give all of DATAUNIF.csv."
+            f"The records in {path} are not 500 samples without gaps; give DATAUNIF.csv as it is "
+            "published."
         )
     return u, y
 
