@@ -1,10 +1,13 @@
 """Sweeps against the usual scripts: at each size, draw data and call ``scipy.linalg.lstsq``."""
 
+from itertools import product
+
 import numpy as np
 from scipy import linalg
 from threadpoolctl import threadpool_limits
 
 import overparam as op
+from benchmarks import verdicts
 from benchmarks.harness import Row, baseline_time, best_time, peak_memory, speedup
 
 REPEATS = 10
@@ -115,6 +118,28 @@ def bench_awkward_tables():
     yield awkward_table("600 x 4,000 rare indicators", rare, log_sizes(10, 4000, 30))
     yield awkward_table("300 x 2,000 ill-conditioned", walks, log_sizes(10, 2000, 30))
     yield awkward_table("20,000 x 100", tall, log_sizes(1, 100, 30))
+
+
+def claims_signal(make, shape, seed):
+    """Sweep noise as the command would: columns, ridge on columns, or random features."""
+    table, told = make(np.random.default_rng([seed, *shape]), shape[0], shape[1] + 1)
+    data, options = (table[:, :-1], table[:, -1]), {"impute": "mean", "standardize": True} | told
+    source, largest = op.Columns(*data, **options), shape[1]
+    if seed % 3 == 2:
+        source, largest = op.RandomFeatures(*data, attack="features", **options), 10 * shape[0]
+    estimator = op.MinNormRegressor(30.0 if seed % 3 == 1 else 0.0)
+    sizes = log_sizes(1, largest, 10)
+    curve = op.sweep(source, n_features=sizes, estimator=estimator, repeats=10, n_jobs=1)
+    return curve.findings().beats_baseline
+
+
+def bench_false_claims():
+    for kind, makers in verdicts.KINDS.items():
+        cases = product(makers, verdicts.SHAPES, range(12))
+        claims = [claims_signal(*case) for case in cases]
+        measured = f"{np.mean(claims):.1%} ({sum(claims)} of {len(claims)} tables)"
+        work = f"A sweep of noise is said to beat the mean, {kind} rows"
+        yield Row(work, measured, "at most 5%", np.mean(claims) <= 0.05)
 
 
 def bench_million_features():

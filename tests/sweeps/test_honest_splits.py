@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge, SGDRegressor
 
 import overparam as op
 from overparam.solvers import Size
@@ -156,8 +158,6 @@ def test_the_full_model_does_not_depend_on_the_order_of_rows_or_columns(seed):
 
 
 def test_a_sweep_with_nothing_random_has_one_repeat():
-    from sklearn.linear_model import Ridge, SGDRegressor
-
     X, y, _ = noise("independent", 0, m=8)
     given, shuffled = (op.Columns(X[:40], y[:40], o, (X[40:], y[40:])) for o in ("given", "random"))
     for source, options, repeats in [
@@ -224,12 +224,64 @@ def test_the_command_keeps_groups_out_of_a_test_file(cli):
     assert found(sweep_of(cli, frame[~is_tested], *options))["summary"][0]["n_samples"] == 30
 
 
+PLS = ["--model", "pls", "--components"]
+
+
+@pytest.mark.parametrize("options", [[], ["--radius", 0.01], [*PLS, 4, "--radius", 0.01]])
+def test_a_sum_of_shares_is_constant(cli, options):
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet(np.ones(4), 40)
+    frame = pd.DataFrame(shares).add_prefix("x").assign(y=shares[:, 0] + rng.normal(0, 0.02, 40))
+    assert np.ptp(shares.sum(axis=1)) > 0
+    plain, summed = (
+        found(sweep_of(cli, each, "--sizes", each.shape[1] - 1, *options, "--json"))["summary"][0]
+        for each in (frame, frame.assign(total=shares.sum(axis=1)))
+    )
+    for column in (*RISKS, "coef_norm", "rank"):
+        assert summed[column] == pytest.approx(plain[column])
+    assert summed["adversarial_risk"] < 0.01
+
+
+def test_the_commands_pls_is_that_of_scikit_learn(cli):
+    X, y, _ = noise("independent", 0)
+    expected = run(op.Columns(X, y), [10], estimator=PLSRegression(3, scale=False), repeats=5)
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    (row,) = found(sweep_of(cli, frame, *PLS, 3, "--sizes", 10, "--no-scale", "--json"))["summary"]
+    assert row["adversarial_risk_upper"] == pytest.approx(expected.summary()["adversarial_risk"][0])
+
+
+@pytest.mark.parametrize("options", [[], ["--vary", "samples"], ["--no-scale"], [*PLS, 9]])
+def test_one_temperature_in_two_units_counts_once(cli, options):
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(30, 6))
+    frame = pd.DataFrame(factors[:, 1:] @ rng.normal(size=(5, 60))).add_prefix("x")
+    frame = frame.assign(C=factors[:, 0] / 100, y=factors.sum(axis=1) + rng.normal(0, 0.2, 30))
+    sizes = ["--sizes", "12,24" if "samples" in options else 62]
+    twice, kelvin = (
+        found(sweep_of(cli, frame.assign(K=frame["C"] + offset), *sizes, *options, "--json"))
+        for offset in (0, 273.15)
+    )
+    for column in RISKS:
+        assert kelvin["summary"][-1][column] == pytest.approx(twice["summary"][-1][column], 1e-5)
+    assert kelvin["summary"][-1]["adversarial_risk"] < 0.2
+    assert kelvin["summary"][-1]["rank"] == (None if "pls" in options else 6)
+
+
 def test_the_commands_refuse_a_constant_target(cli):
     result = sweep_of(cli, pd.DataFrame(noise("independent", 0)[0]).add_prefix("x").assign(y=2.5))
     assert (result.status, "constant" in result.err) == (2, True)
     for options in ([], ["--theory-only"]):
         result = cli("simulate", "isotropic", "--signal", 0, "--noise", 0, "--samples", 9, *options)
         assert (result.status, "--signal or --noise" in result.err) == (2, True)
+
+
+def test_equal_rows_count_once_in_the_threshold():
+    X, y, _ = noise("duplicated", 0)
+    wide = run(op.Columns(X, y), [5, 12, 15, 19, 30], repeats=15).findings()
+    assert wide.peak.size == wide.threshold == 15
+    tall = run(op.Columns(X, y), 12, n_samples=[8, 13, 20, 35, 48], repeats=15).findings()
+    assert 18 <= tall.threshold <= 22
+    assert tall.peak.size == 20
 
 
 def test_fewer_samples_are_never_best():

@@ -117,10 +117,10 @@ class SweepOptions:
 
     def estimator(self, source: "Source") -> "Estimator | None":
         """Return the estimator of a sweep; None is minimum norm."""
-        if self.model == Model.PLS:
-            from sklearn.cross_decomposition import PLSRegression
+        if self.components:
+            from overparam.estimators import PartialLeastSquares
 
-            return PLSRegression(self.components, scale=False)
+            return PartialLeastSquares(self.components)
         if self.model == Model.LASSO:
             from sklearn.linear_model import Lasso
 

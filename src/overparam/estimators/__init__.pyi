@@ -13,6 +13,7 @@ from ._paths import path_risks as path_risks
 from ._paths import radius_grid as radius_grid
 from ._paths import ridge_family as ridge_family
 from ._paths import tuning_folds as tuning_folds
+from ._pls import PartialLeastSquares as PartialLeastSquares
 from ._random_features import RandomFeaturesRegressor as RandomFeaturesRegressor
 from ._seeds import seeded_clone as seeded_clone
 from ._subset_ensemble import SubsetEnsembleRegressor as SubsetEnsembleRegressor

@@ -173,7 +173,7 @@ class Draw(ABC):
 
     def threat_at(self, threat: Threat, size: Size) -> Threat:
         """Return a threat from `Source.prepare` on the inputs of one size."""
-        return threat.select(slice(size.n_features))
+        return threat if threat.is_plain else threat.select(slice(size.n_features))
 
 
 class SampledDraw(Draw):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from overparam.features import KINDS, FeatureMap, check_gamma, draw_features
 from overparam.solvers import NestedRows, Size, safe_unit
 from overparam.sources._random import as_seed
 from overparam.sources._source import Draw, Source, require_varying
-from overparam.splits import Dependence, HoldOut, check_test_set, label_duplicates
+from overparam.splits import Dependence, HoldOut, check_test_set, label_duplicates, label_groups
 from overparam.threat import Threat
 
 _BLOCK_ENTRIES = 2**19
@@ -34,15 +34,6 @@ _SAFE_SIZES = (1e-50, 1e50)
 _FILLS: dict[str, Callable[[Array, int], Array]] = {"mean": np.nanmean, "median": np.nanmedian}
 _KERNEL_ROWS = 4000
 """The kernel limit is left out with more rows than this and than features; it would cost most."""
-
-
-class _Rows(NamedTuple):
-    """A training or a test table, with NaN in missing cells and a column for each target."""
-
-    X: Array
-    y: Array
-    groups: MatrixLike | None
-    times: MatrixLike | None = None
 
 
 class TableSource(Source):
@@ -62,6 +53,8 @@ class TableSource(Source):
         Whether the rows are taken to depend on their neighbours.
     bundles : ndarray of int
         A label that each row shares with its twins and group mates.
+    duplicates : ndarray of int
+        A label that equal rows share.
     """
 
     sample_limit: int
@@ -81,35 +74,24 @@ class TableSource(Source):
         self.names, self.standardize = column_names(X), check_flag(standardize, "standardize")
         if impute is not None:
             check_choice(impute, "impute", tuple(_FILLS))
-        rows, tested = _read(X, y, test, groups, times, allow_gaps=impute is not None)
-        require_varying(rows.y, target_names(y))
-        self._n_given = len(rows.X) if tested else None
-        if tested:
-            self._append(rows, tested)
+        self.X, self.y, groups, n_given = _stacked(X, y, test, groups, allow_gaps=bool(impute))
+        n_own = len(self.X) - n_given
+        require_varying(self.y[:n_own], target_names(y))
+        targets = None if check_flag(shuffle, "shuffle") else self.y
+        if n_given:
+            self.hold_out = HoldOut.given(self.X, n_given, groups, targets)
         else:
-            self.X, self.y = rows.X, rows.y
-            targets = None if check_flag(shuffle, "shuffle") else self.y
             self.hold_out = HoldOut.of(self.X, targets, test_size, groups, times)
-            self.in_time, bundles = self.hold_out.fixed is not None, self.hold_out.bundles
-            self.bundles = Dependence(self.X, None, groups).joined if bundles is None else bundles
+        self._n_given, self.bundles = n_given, self.hold_out.bundles
+        self.in_time = self.hold_out.in_time
+        if n_given and times is not None:
+            self.in_time |= Dependence(self.X[:n_own], self.y[:n_own], None, times).reach > 0
+        largest = int(np.bincount(self.bundles).max())
+        self.duplicates = self.bundles if largest == 1 else label_duplicates(self.X)
         self.impute = impute if impute and np.isnan(self.X).any() else None
         self.sample_limit, fixed = self.hold_out.n_train, self.hold_out.fixed
-        if fixed is None:
-            # All but one row of a bundle may sit a repeat out.
-            spare = int(np.bincount(self.bundles).max()) - 1
-            self.n_test = len(self.X) - self.sample_limit - spare
-        else:
-            self.n_test = len(fixed.test)
-
-    def _append(self, rows: _Rows, tested: _Rows) -> None:
-        self.X, self.y = np.vstack([rows.X, tested.X]), np.vstack([rows.y, tested.y])
-        groups = None
-        if rows.groups is not None:
-            groups = np.concatenate([np.asarray(part.groups, object) for part in (rows, tested)])
-        self.hold_out = HoldOut.given(self.X, len(tested.X), groups)
-        sides = [Dependence(*part) for part in (rows, tested)]
-        self.in_time = any(side.reach for side in sides)
-        self.bundles = np.concatenate([side.joined for side in sides])
+        # In a random split, all but one row of a bundle may sit the repeat out.
+        self.n_test = len(fixed.test) if fixed else n_own - self.sample_limit - (largest - 1)
 
     @property
     def uses_sample(self) -> bool:
@@ -168,10 +150,11 @@ class TableSource(Source):
         fixed = self.hold_out.fixed
         if fixed is None:
             split, sides = "random", [self.bundles]
-        elif self._n_given is None:
-            split, sides = "time", [*fixed]
+        elif self._n_given:
+            is_purged = len(fixed.train) + self._n_given < len(self.X)
+            split, sides = "given", [fixed.train] * is_purged
         else:
-            split, sides = "given", [fixed.train] * (len(fixed.train) < self._n_given)
+            split, sides = "time", [*fixed]
         return {
             "rows": len(self.X),
             "columns": self.X.shape[1],
@@ -181,10 +164,10 @@ class TableSource(Source):
         }
 
 
-def _read(
-    X: MatrixLike, y: MatrixLike, test: Any, groups: Any, times: Any, *, allow_gaps: bool
-) -> tuple[_Rows, _Rows | None]:
-    """Return the user's table and test set, checked."""
+def _stacked(
+    X: MatrixLike, y: MatrixLike, test: Any, groups: Any, *, allow_gaps: bool
+) -> tuple[Array, Array, Any, int]:
+    """Return the checked inputs, targets and groups with any test rows last, and their number."""
 
     def without_gaps(table: MatrixLike, name: str) -> tuple[MatrixLike, Any]:
         filled, gaps = as_array_with_gaps(table, name, ndim=2) if allow_gaps else (table, None)
@@ -192,28 +175,27 @@ def _read(
             filled = type(table)(filled, columns=table.columns)
         return table if gaps is None else filled, gaps
 
-    def rows(arrays: tuple[Array, Array], gaps: Any, labels: Any, name: str) -> _Rows:
-        inputs, targets = arrays
-        if labels is not None and np.shape(labels) != (len(inputs),):
-            raise ValueError(
-                f"{name} has shape {np.shape(labels)} for {len(inputs)} rows; "
-                "give one label for each."
-            )
+    def restored(inputs: Array, targets: Array, gaps: Any) -> tuple[Array, Array]:
         inputs = inputs if gaps is None else np.where(gaps, np.nan, inputs)
-        return _Rows(inputs, targets.reshape(len(inputs), -1), labels)
+        return inputs, targets.reshape(len(inputs), -1)
 
     X, gaps = without_gaps(X, "X")
-    own = rows(as_regression_data(X, y), gaps, groups, "groups")._replace(times=times)
+    own = restored(*as_regression_data(X, y), gaps)
     if test is None:
-        return own, None
+        return *own, groups, 0
     if not isinstance(test, tuple | list) or len(test) != (2 if groups is None else 3):
         raise ValueError(
             "test must be a pair; use test=(X_test, y_test), or together with groups, "
             "test=(X_test, y_test, groups_test)."
         )
     X_test, gaps = without_gaps(test[0], "X_test")
-    labels = None if groups is None else test[2]
-    return own, rows(check_test_set((X_test, test[1]), X, y), gaps, labels, "groups_test")
+    tested = restored(*check_test_set((X_test, test[1]), X, y), gaps)
+    if groups is not None:
+        for labels, (rows, _) in ((groups, own), (test[2], tested)):
+            label_groups(labels, len(rows))
+        groups = np.r_[np.asarray(groups, object), np.asarray(test[2], object)]
+    inputs, targets = map(np.vstack, zip(own, tested, strict=True))
+    return inputs, targets, groups, len(tested[0])
 
 
 class TableDraw(Draw):
@@ -238,6 +220,10 @@ class TableDraw(Draw):
 
     def targets(self, size: Size) -> tuple[Array, Array]:
         return self.source.y[self.train[: size.n_samples]], self._test_targets
+
+    def distinct_rows(self, size: Size) -> int:
+        """Return the number of training rows of a size, with equal ones counted once."""
+        return int(np.count_nonzero(np.bincount(self.source.duplicates[self.train[: size[0]]])))
 
     def training_rows(self, size: Size) -> Indices:
         """Return the rows of a size; in time order if it matters, for an estimator's folds."""
@@ -323,7 +309,7 @@ class Columns(TableSource):
     ) -> None:
         self.order = check_choice(order, "order", ("random", "given"))
         super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize)
-        self.feature_limit, self.duplicates = self.X.shape[1], label_duplicates(self.X)
+        self.feature_limit = self.X.shape[1]
         # Draws pick columns, so each column is stored in one piece.
         self.X = np.asfortranarray(self.X)
         unit = 1.0 if standardize else safe_unit(np.nan_to_num(self.X) if impute else self.X)
@@ -380,7 +366,8 @@ class ColumnsDraw(TableDraw):
 
     def training_set(self, size: Size) -> tuple[Array, Array]:
         rows = self.training_rows(size)
-        return np.vstack(list(self._gather(rows, size.n_features))).T, self.source.y[rows]
+        X = np.vstack(list(self._gather(rows, size.n_features))).T
+        return levelled(X), self.source.y[rows]
 
     def test_set(self, size: Size) -> tuple[Array, Array]:
         return self._test_columns[: size.n_features].T, self._test_targets
@@ -400,7 +387,9 @@ class ColumnsDraw(TableDraw):
         return NestedRows(columns, duplicates, self.source.y[train], scales, rounding)
 
     def threat_at(self, threat: Threat, size: Size) -> Threat:
-        return self._in_model_units(threat.select(self.columns[: size.n_features]), size.n_features)
+        if not threat.is_plain:
+            threat = threat.select(self.columns[: size.n_features])
+        return self._in_model_units(threat, size.n_features)
 
     @cached_property
     def _test_columns(self) -> Array:

@@ -19,17 +19,20 @@ class HoldOut:
 
     Attributes
     ----------
-    bundles : ndarray of int or None
-        The labels of the rows that stay together, if each repeat draws its own test rows.
+    bundles : ndarray of int
+        The labels of the rows that stay together.
     fixed : Fold or None
-        The two sides otherwise: a given test set, or the latest rows.
+        The two sides, unless each repeat draws its own: a given test set, or the latest rows.
     n_train : int
         The number of training rows in every repeat.
+    in_time : bool
+        Whether the rows depend on their neighbours.
     """
 
-    bundles: Indices | None
+    bundles: Indices
     fixed: Fold | None
     n_train: int
+    in_time: bool
 
     @classmethod
     def of(
@@ -51,7 +54,7 @@ class HoldOut:
         rows = Dependence(X, y, groups, times)
         n_rows = len(rows.bundles)
         if rows.reach and len((fold := _latest(rows, test_size)).train) >= 2 and len(fold.test):
-            return cls(None, fold, len(fold.train))
+            return cls(rows.joined, fold, len(fold.train), True)
         bundles = rows.joined
         # Whichever bundle comes last must fit into the test set whole.
         n_test = max(math.ceil(round(test_size * n_rows, 9)), int(np.bincount(bundles).max()))
@@ -60,21 +63,22 @@ class HoldOut:
                 f"{n_rows} rows, with duplicates and groups kept together, leave fewer than 2 "
                 "for training; give more distinct rows, or a separate test set."
             )
-        return cls(bundles, None, n_rows - n_test)
+        return cls(bundles, None, n_rows - n_test, False)
 
     @classmethod
-    def given(cls, X: MatrixLike, n_test: int, groups: MatrixLike | None = None) -> Self:
+    def given(
+        cls, X: MatrixLike, n_test: int, groups: MatrixLike | None = None, y: Array | None = None
+    ) -> Self:
         """Test on the last ``n_test`` rows, and train on the others that `purge` keeps."""
-        n_rows = np.shape(X)[0]
-        train = purge(X, n_test, groups)
-        return cls(None, Fold(train, np.arange(n_rows - n_test, n_rows)), len(train))
+        rows = Dependence(X, y, groups)
+        fold = _last_rows(rows, n_test)
+        return cls(rows.joined, fold, len(fold.train), bool(rows.reach))
 
     def draw(self, rng: np.random.Generator, n_samples: int) -> Fold:
         """Return ``n_samples`` training rows in random order, and the test rows."""
         if self.fixed is not None:
             train, test = self.fixed
             return Fold(train[rng.permutation(len(train))[:n_samples]], test)
-        assert self.bundles is not None
         turns = rng.permutation(self.bundles.max() + 1)[self.bundles]
         rows = rng.permutation(len(turns))
         train = rows[np.argsort(turns[rows], kind="stable")][: self.n_train]
@@ -97,11 +101,14 @@ def purge(X: MatrixLike, n_test: int, groups: MatrixLike | None = None) -> Indic
 
     ``X`` and ``groups`` hold the training rows, and then the ``n_test`` test rows.
     """
-    rows = np.arange(np.shape(X)[0])
-    train = Dependence(X, None, groups).purged(rows[:-n_test], rows[-n_test:])
-    if not len(train):
+    return _last_rows(Dependence(X, None, groups), n_test).train
+
+
+def _last_rows(rows: Dependence, n_test: int) -> Fold:
+    train, test = np.split(np.arange(len(rows.bundles)), [-n_test])
+    if not len(train := rows.purged(train, test)):
         raise nothing_to_train_on("The table", "leave out test=")
-    return train
+    return Fold(train, test)
 
 
 def check_test_set(test: Any, X: MatrixLike, y: MatrixLike) -> tuple[Array, Array]:

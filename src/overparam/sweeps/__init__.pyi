@@ -1,6 +1,5 @@
 from ._curve import Curve as Curve
 from ._curve import pretty_label as pretty_label
-from ._curve import summarise as summarise
 from ._engine import Experiment as Experiment
 from ._engine import Piece as Piece
 from ._engine import Row as Row

@@ -87,7 +87,22 @@ class Curve:
         so on. ``repeats`` counts the fits that succeeded. Means are avoided because the expected
         risk is infinite at the interpolation threshold.
         """
-        return summarise(self.table, quantiles)
+        levels = [check_number(level, "quantile", high=1) for level in quantiles]
+        figures = [name for name in self.table.select_dtypes("number") if name not in _NOT_FIGURES]
+        groups = self.table.groupby(["threat", *_SIZE], sort=False)
+
+        def quantile(level: float) -> pd.DataFrame:
+            # Interpolating towards infinity gives NaN.
+            above = groups[figures].quantile(level, interpolation="higher")
+            return groups[figures].quantile(level).where(np.isfinite(above), above)
+
+        parts = [
+            groups[["p", "radius"]].first(),
+            groups["risk"].count().rename("repeats"),
+            quantile(0.5),
+            *(quantile(level).add_suffix(f"_q{100 * level:g}") for level in levels),
+        ]
+        return pd.concat(parts, axis=1).reset_index()
 
     def findings(self) -> Findings:
         """Return the peak and the best sizes, clean and under attack. Print it to get words."""
@@ -104,7 +119,7 @@ class Curve:
             fits,
             axis=self.axis,
             unit=self._unit,
-            threshold=self.settings["threshold"],
+            threshold=self._threshold,
             descriptions=descriptions if "adversarial_risk" in medians else {},
             overlap=self._overlap,
             is_min_norm=self.settings.get("alpha") == 0 and not self._counts_leaves,
@@ -155,7 +170,7 @@ class Curve:
             self.theory,
             self.axis,
             self._unit,
-            self.settings["threshold"],
+            self._threshold,
             threat_names=names | self._labels.get("threats", {}) | dict(threat_names or {}),
             target=self._labels.get("target", "") if target is None else target,
             title=self._labels.get("title", "") if title is None else title,
@@ -197,6 +212,20 @@ class Curve:
         return self.table if len(self.table) else self.theory
 
     @property
+    def _threshold(self) -> int | None:
+        """Where a linear model first fits all distinct rows, if the sizes show that."""
+        nominal: int = self.settings["threshold"]
+        if "distinct_rows" not in self.table or self._counts_leaves:
+            return nominal
+        distinct = self.table.groupby("n_samples")["distinct_rows"].median()
+        if self.axis == "n_features":
+            return nominal - round(distinct.index[0] - distinct.iloc[0])
+        if (distinct == distinct.index).all():
+            return nominal
+        size = np.interp(nominal, distinct, distinct.index, left=np.nan, right=np.nan)
+        return None if math.isnan(size) else round(size)
+
+    @property
     def _unit(self) -> str:
         if self.axis == "n_samples":
             return "training samples"
@@ -223,26 +252,6 @@ class Curve:
     def _labels(self) -> dict[str, Any]:
         """The words that a command stores for its figure and summary."""
         return dict(self.settings.get("labels", {}))
-
-
-def summarise(table: pd.DataFrame, quantiles: Sequence[float]) -> pd.DataFrame:
-    """Return a row per threat and size: each figure's median and its other quantiles."""
-    levels = [check_number(level, "quantile", high=1) for level in quantiles]
-    figures = [name for name in table.select_dtypes("number") if name not in _NOT_FIGURES]
-    groups = table.groupby(["threat", *_SIZE], sort=False)
-
-    def quantile(level: float) -> pd.DataFrame:
-        # Interpolating towards infinity gives NaN.
-        above = groups[figures].quantile(level, interpolation="higher")
-        return groups[figures].quantile(level).where(np.isfinite(above), above)
-
-    parts = [
-        groups[["p", "radius"]].first(),
-        groups["risk"].count().rename("repeats"),
-        quantile(0.5),
-        *(quantile(level).add_suffix(f"_q{100 * level:g}") for level in levels),
-    ]
-    return pd.concat(parts, axis=1).reset_index()
 
 
 def pretty_label(label: str) -> str:

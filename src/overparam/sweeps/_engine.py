@@ -160,6 +160,11 @@ class SizeGrid:
     axis: str
     threshold: int
 
+    def describe(self, threats: Sequence[Threat]) -> dict[str, Any]:
+        """Return the settings that every curve has, as JSON values."""
+        described = [threat.to_dict() for threat in threats]
+        return {"threats": described, "axis": self.axis, "threshold": self.threshold}
+
 
 def default_grid(threshold: int, largest: int | None = None, smallest: int = 1) -> list[int]:
     """Return about 45 sizes that are evenly spaced in the logarithm and dense at the threshold."""

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from overparam._digest import fingerprint
+from overparam._rounding import levelled
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import check_count, column_names
@@ -78,7 +79,7 @@ def rebuild(
     seed = repeat_seed(curve.settings["seed"], check_count(repeat, "repeat", low=0))
     draw = source.draw([size], seed)
     filled, divisors = source.preprocessed(source.X, draw.train)
-    filled = filled if divisors is None else filled * divisors
+    filled = levelled(filled if divisors is None else filled * divisors)
     X, X_test = (filled[rows] for rows in (draw.training_rows(size), draw.test))
     y, y_test = (source.y[rows] for rows in (draw.training_rows(size), draw.test))
     if source.names is not None:

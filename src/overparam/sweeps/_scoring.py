@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 
 from overparam._typing import Array, Estimator
 from overparam.features import FeatureMap
@@ -26,7 +27,7 @@ from overparam.sources import (
 from overparam.sweeps._engine import Row
 from overparam.sweeps._findings import degrees_of_freedom
 from overparam.sweeps._fitting import Failure, Fit, Method, Refitted
-from overparam.threat import Threat, lp_norm
+from overparam.threat import Threat
 
 FIGURES = (
     *("train_risk", "risk", "adversarial_risk", "adversarial_risk_upper"),
@@ -62,7 +63,7 @@ class Scorer:
         return rows
 
     def baseline(self, size: Size, *, is_affine: bool = True) -> Row:
-        """Return the risk of the best constant prediction, on the data that score a fit."""
+        """Return what a size's data say without a fit: chiefly the risk of the best constant."""
         draw = self.draw
         if isinstance(draw, GaussianDraw) and is_affine:
             return {"baseline_risk": draw.target_variance(size), "baseline_dof": math.inf}
@@ -74,7 +75,7 @@ class Scorer:
             self._baselines[size.n_samples] = {
                 "baseline_risk": float(losses.mean()),
                 "baseline_dof": degrees_of_freedom(losses, draw.test_bundles, in_time=draw.in_time),
-            }
+            } | ({"distinct_rows": draw.distinct_rows(size)} if isinstance(draw, TableDraw) else {})
         return self._baselines[size.n_samples]
 
     def _measure(self, size: Size, fit: Fit, products: Array | None) -> list[Row]:
@@ -193,7 +194,7 @@ def _exact(risk: float, worst: float, shift: float) -> Row:
 
 
 def _norm(coef: Array) -> float:
-    return float(lp_norm(coef, 2).sum() / len(coef))
+    return float(sum(map(dnrm2, coef))) / len(coef)
 
 
 def _predict_from_features(estimator: Estimator, features: FeatureMap, X: Array) -> Array:

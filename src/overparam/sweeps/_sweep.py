@@ -115,12 +115,7 @@ def sweep(
     experiment.check_memory(repeats)
     if repeats > 1 and not experiment.is_random():
         repeats = 1
-    settings = experiment.describe() | {
-        "threats": [threat.to_dict() for threat in threats],
-        "axis": grid.axis,
-        "threshold": grid.threshold,
-        "seed": seed,
-    }
+    settings = experiment.describe() | grid.describe(threats) | {"seed": seed}
     identity = settings | {"sizes": [list(size) for size in grid.sizes]}
     table = experiment.run(
         repeats, identity, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
@@ -149,18 +144,10 @@ def predicted_curve(
     # An infinite penalty predicts zero, which is the mean.
     theory["baseline_risk"] = curve_table(source, grid.sizes, threats, math.inf)["risk"]
     _require_variance(theory)
-    settings = {
-        "source": source.describe(),
-        "method": "theory",
-        "alpha": alpha,
-        "threats": [threat.to_dict() for threat in threats],
-        "axis": grid.axis,
-        "threshold": grid.threshold,
-        "repeats": 0,
-    }
+    settings = {"source": source.describe(), "method": "theory", "alpha": alpha, "repeats": 0}
     columns = ["n_samples", "n_features", "repeat", "threat", "p", "radius", *FIGURES, "error"]
     table = theory.iloc[:0].reindex(columns=columns).astype({"repeat": int, "error": str})
-    return Curve(table, settings, theory)
+    return Curve(table, settings | grid.describe(threats), theory)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
