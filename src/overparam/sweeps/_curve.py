@@ -233,8 +233,7 @@ class Curve:
 
     @property
     def _counts_leaves(self) -> bool:
-        kind = self.settings.get("source", {}).get("kind")
-        return "Forests" in (kind, self.settings.get("estimator"))
+        return bool(self.settings.get("source", {}).get("kind") == "Forests")
 
     @property
     def _overlap(self) -> float:

@@ -120,9 +120,6 @@ def sweep(
     table = experiment.run(
         repeats, identity, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress
     )
-    if family:
-        # The source decides the models, so the checkpoint needs no word of them.
-        settings |= {"method": "refit", "estimator": family.name, "alpha": None}
     if (table["error"] != "").all():
         raise ValueError(f"Every fit failed; check the estimator. {table['error'].iloc[-1]}")
     if isinstance(source, GaussianSource):
@@ -223,6 +220,9 @@ class SourceExperiment(Experiment):
         source = self.source.describe()
         if isinstance(self.source, Sampled):
             source |= {"digest": self.source.digest(self.sizes[-1], self.seed)}
+        if self.family:
+            # Its kind names its models. The unused default method is kept, as saved runs hold it.
+            source |= {"kind": self.family.name}
         return {"source": source} | self.method.describe()
 
     def theory(self) -> pd.DataFrame | None:
