@@ -34,8 +34,8 @@ class Source(ABC):
     ...         rng = np.random.default_rng(seed)
     ...         X = rng.choice([-1.0, 1.0], (n_samples, n_features))
     ...         return X, X[:, 0] + rng.normal(0, 0.1, n_samples)
-    >>> sweep(Signs(), n_samples=30, n_features=[1, 29, 300], n_jobs=1).findings().peak.size
-    29
+    >>> sweep(Signs(), n_samples=30, n_features=[1, 29, 300], n_jobs=1).findings().best.size
+    1
     """
 
     fit_intercept = True
