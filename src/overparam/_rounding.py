@@ -307,6 +307,6 @@ def _has_digits(values: Array, count: int) -> Mask:
 def _is_printed_single(rows: Array) -> Mask:
     """Return which columns are the shortest decimals of float32 values, some of them long."""
     short, possible = (_has_digits(rows, count) for count in _SINGLE_DIGITS)
-    printed: Mask = possible.all(axis=0) & ~short.all(axis=0)
+    printed = np.asarray(possible.all(axis=0) & ~short.all(axis=0))
     printed[printed] = _prints_as_single(rows[:, printed])
     return printed & ~_is_whole(rows)

@@ -164,7 +164,7 @@ def _multiply_gram(columns: Array, subset: Indices) -> Array:
 
 def _gather_gram(shared: Array, subset: Indices) -> Array:
     """Return the upper triangle of a subset's Gram matrix, read from that of all the columns."""
-    gram = np.zeros((len(subset), len(subset)))
+    gram = np.empty((len(subset), len(subset)))
     starts = subset[:, None] * len(shared)
     for top in range(0, len(subset), _PANEL):
         rows = slice(top, top + _PANEL)
@@ -179,7 +179,7 @@ def _solve_ridge(gram: Array, right: Array, alpha: float) -> Array | None:
         return None
     # The eigenvalues lie between alpha and the trace, which often saves the condition estimate.
     if alpha < _MIN_RCOND * gram.trace():
-        largest = min(gram.trace(), 2**0.5 * np.linalg.norm(gram))
+        largest = min(gram.trace(), 2**0.5 * np.linalg.norm(np.triu(gram)))
         if alpha < _MIN_RCOND * largest and reciprocal_condition(factor, largest) < _MIN_RCOND:
             return None
     return solve_with_factor(factor, right)

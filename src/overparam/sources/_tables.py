@@ -320,7 +320,10 @@ class Columns(TableSource):
         """Return the rounding of the raw columns, on the rows that a repeat may train on."""
         if fit_intercept not in self._rounding:
             fixed = self.hold_out.fixed
-            X = self.X if fixed is None else self.X[fixed.train]
+            # Test rows come last unless times reorder them, and a slice saves a copy.
+            X = self.X if fixed is None else self.X[: fixed.train.max() + 1]
+            if fixed is not None and len(fixed.train) < len(X):
+                X = X[fixed.train]
             if self.impute:
                 # A mean has more digits than the cells that it stands for.
                 X = np.where(np.isnan(X), np.nan_to_num(np.fmax.reduce(X)), X)
