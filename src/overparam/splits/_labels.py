@@ -136,7 +136,8 @@ def _bits(values: Array) -> NDArray[np.uint64]:
 
 
 def _hashes(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    return (bits ^ (bits >> np.uint64(32))) @ np.cumprod(np.full(bits.shape[1], _ODD))
+    factors = np.cumprod(np.full(bits.shape[1], _ODD))
+    return np.asarray((bits ^ (bits >> np.uint64(32))) @ factors, dtype=np.uint64)
 
 
 def _components(first: Indices, second: Indices, count: int) -> Indices:
@@ -167,7 +168,7 @@ def _label_twins(X: Array) -> Indices:
                 suspects, buckets = _refine(suspects, buckets, column)
             if not len(suspects):
                 return np.arange(len(X))
-        if (has_gaps := np.isnan(X).any(axis=0)).any():
+        if (has_gaps := np.asarray(np.isnan(X).any(axis=0))).any():
             X = np.where(np.isnan(X), np.nan, X)  # NaN has many bit patterns.
         labels = label_duplicates(X)
         if not has_gaps.any() and (np.rint(X) == X).all():
