@@ -7,6 +7,9 @@ import numpy as np
 from overparam._typing import Array
 
 EPS = float(np.finfo(np.float64).eps)
+SINGLE_EPS = float(np.finfo(np.float32).eps)
+BLOCK_ENTRIES = 2**22
+"""Work on a table goes in blocks of this size, so that its temporary arrays take 32 MB each."""
 
 
 def slices(count: int, step: int) -> Iterator[slice]:

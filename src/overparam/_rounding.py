@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from overparam._arrays import EPS, power_of_two, slices
+from overparam._arrays import BLOCK_ENTRIES, EPS, SINGLE_EPS, power_of_two, slices
 from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_array_with_gaps
 
-_SINGLE_EPS = float(np.finfo(np.float32).eps)
 _DOUBLE_SPAN = 128 * EPS
 """Sums of thousands of terms, and numbers printed to 15 digits, span this share of their size."""
-_SINGLE_SPAN = 16 * _SINGLE_EPS
+_SINGLE_SPAN = 16 * SINGLE_EPS
 """Fewer steps, because single precision has few digits to spare for a real spread."""
 _ERRORS_IN_A_SPAN = 4
 """Errors span about two of their standard deviations on each side."""
@@ -44,7 +43,6 @@ _LARGE_MEAN = 8
 """A mean of fewer deviations than this leaves no more rounding than the subtraction does."""
 _SAMPLED_ROWS = 128
 """So many rows show a column's precision, even if float32 changed few of its decimals."""
-_BLOCK_ENTRIES = 2**22
 
 
 def is_constant(X: Array) -> Mask:
@@ -53,7 +51,7 @@ def is_constant(X: Array) -> Mask:
     span, size = _span_and_size(X[:: math.isqrt(len(X))])
     suspects = np.flatnonzero(span <= np.maximum(_SINGLE_SPAN * size, 2 * _REMAINDER_SIZES[1]))
     constant = np.zeros(X.shape[1], dtype=bool)
-    for block in slices(len(suspects), max(1, _BLOCK_ENTRIES // len(X))):
+    for block in slices(len(suspects), max(1, BLOCK_ENTRIES // len(X))):
         constant[suspects[block]] = _varies_by_rounding(X[:, suspects[block]])
     return constant
 
@@ -64,7 +62,7 @@ def column_spread(X: MatrixLike) -> Array:
     It is exactly 0 for a column that `is_constant` or does not hold numbers.
     """
     if hasattr(X, "tocsc"):
-        columns, step = X.tocsc(), max(1, _BLOCK_ENTRIES // X.shape[0])
+        columns, step = X.tocsc(), max(1, BLOCK_ENTRIES // X.shape[0])
         blocks = (columns[:, part] for part in slices(X.shape[1], step))
         return np.concatenate([column_spread(block.toarray()) for block in blocks])
     if hasattr(X, "infer_objects") and X.ndim == 2:
@@ -265,7 +263,7 @@ def _varies_by_rounding(values: Array) -> Mask:
 def _takes_single_steps(ordered: Array, size: Array) -> Mask:
     """Return which sorted columns move by the steps of float32, in whatever unit."""
     gaps = np.diff(ordered, axis=0)
-    step = np.where(gaps > 0, gaps, np.inf).min(axis=0) / size / _SINGLE_EPS
+    step = np.where(gaps > 0, gaps, np.inf).min(axis=0) / size / SINGLE_EPS
     # A few rows of a real spread could be as close by chance, but they would not repeat.
     repeats = 2 * np.count_nonzero(gaps, axis=0) < len(gaps)
     evident: Mask = repeats | _is_single(ordered) | _prints_as_single(ordered)

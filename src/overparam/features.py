@@ -25,7 +25,8 @@ from overparam._validation import check_choice, check_count
 from overparam.threat import lp_norm
 
 _TILE_ENTRIES = 2**15  # A tile stays in the cache through all the passes of an activation.
-_BLOCK_ENTRIES = 2**19
+_FEATURE_ENTRIES = 2**19
+"""A block of features of this size stays in the processor's cache until it has been used."""
 _LEAST_BLOCK = 256
 """Matrix products are slow on fewer units or rows than this."""
 # NumPy's float64 cosine takes one number at a time, which is over half of a sweep's time. Where
@@ -95,7 +96,7 @@ class FeatureMap(ABC):
 
     def block_width(self, n_rows: int) -> int:
         """Return how many units to handle at a time for ``n_rows`` inputs."""
-        return max(_LEAST_BLOCK, _BLOCK_ENTRIES // max(n_rows, len(self.origin)))
+        return max(_LEAST_BLOCK, _FEATURE_ENTRIES // max(n_rows, len(self.origin)))
 
     def preactivations(self, X: Array) -> Array:
         """Return ``(X - origin) @ weights.T + offsets``, of shape (n, n_features)."""

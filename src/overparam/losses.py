@@ -9,6 +9,9 @@ import numpy as np
 
 from overparam._typing import Array, Indices
 
+SAME_RISK = 1e-6
+"""Risks of one fit that agree to this share, such as an attained one and its bound, are equal."""
+
 
 @dataclass(frozen=True, eq=False)
 class Interval:

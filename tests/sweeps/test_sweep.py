@@ -82,7 +82,7 @@ def test_one_pass_equals_separate_fits(kind, alpha, intercept, sizes):
 )
 def test_one_pass_does_not_depend_on_blocks_or_batches(counts, n, kind, block):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_tables, "_BLOCK_ENTRIES", 30 * block)
+        patch.setattr(_tables, "_GATHERED_ENTRIES", 30 * block)
         patch.setattr(_one_pass, "_KEPT_BYTES", 0)
         patch.setattr(_path, "_FACTOR_BYTES", 400 * block)
         sizes = [Size(n, m) for m in sorted(counts)]

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from overparam._arrays import slices
+from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._memory import require_memory
 from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_finite_array
@@ -41,7 +41,6 @@ _TIGHT = 0.998
 """A climb that reaches this share of its bound has nothing left to find."""
 _SEARCH_COPIES = 20
 """The arrays as large as X that an ascent in both directions holds at its peak."""
-_BATCH_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,7 +296,7 @@ class _Search:
         X = self.model.X
         parts = [
             self._predict(target, X[rows[part]] + self.reach.raw_change(z[part]), rows[part])
-            for part in slices(len(z), max(1, _BATCH_ENTRIES // X.shape[1]))
+            for part in slices(len(z), max(1, BLOCK_ENTRIES // X.shape[1]))
         ]
         return np.concatenate(parts)
 

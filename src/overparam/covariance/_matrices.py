@@ -5,14 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from overparam._arrays import EPS, project_off
+from overparam._arrays import EPS, SINGLE_EPS, project_off
 from overparam._memory import require_memory
 from overparam._typing import Array, Indices, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.covariance._operators import Covariance, Diagonal, Spiked
 
-_SINGLE_EPS = float(np.finfo(np.float32).eps)
-_SINGLE_SCATTER, _DOUBLE_SCATTER = 8 * _SINGLE_EPS, 100 * EPS
+_SINGLE_SCATTER, _DOUBLE_SCATTER = 8 * SINGLE_EPS, 100 * EPS
 """The computed zero eigenvalues of a singular matrix lie within this share of the largest."""
 _PRINTED_SCATTER = 1e-10
 """A matrix may also have been printed to a dozen digits."""
@@ -57,7 +56,7 @@ def as_covariance(values: MatrixLike, name: str = "covariance") -> Covariance:
 def _precision(values: Array) -> float:
     """Return the relative rounding of values: that of float32 if it holds them all exactly."""
     with np.errstate(over="ignore"):
-        return _SINGLE_EPS if np.array_equal(values, values.astype(np.float32)) else EPS
+        return SINGLE_EPS if np.array_equal(values, values.astype(np.float32)) else EPS
 
 
 def _decompose(matrix: Array, name: str) -> Spiked:
@@ -76,7 +75,7 @@ def _decompose(matrix: Array, name: str) -> Spiked:
     _check(balanced, eigenvalues, _SINGLE_SCATTER if rounding > EPS else _PRINTED_SCATTER, name)
     cutoff = max(size * EPS * eigenvalues[-1], -_SCATTER_MARGIN * eigenvalues[0])
     if rounding > EPS and not np.array_equal(matrix, matrix.round()):
-        cutoff = max(cutoff, _SINGLE_EPS * np.linalg.norm(balanced, axis=1).max())
+        cutoff = max(cutoff, SINGLE_EPS * np.linalg.norm(balanced, axis=1).max())
     kept = np.flatnonzero(eigenvalues > cutoff)[::-1]
     directions, spikes = eigenvectors.T[kept], eigenvalues[kept]
     if is_mixed:

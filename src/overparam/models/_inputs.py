@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from overparam._arrays import power_of_two, slices
+from overparam._arrays import BLOCK_ENTRIES, power_of_two, slices
 from overparam._memory import require_memory
 from overparam._typing import Array, Indices, Mask, Matrix, MatrixLike
 from overparam._validation import as_array_with_gaps, as_finite_array, column_names
@@ -23,7 +23,6 @@ _SLOPE_ERROR = 1e-6
 """The attributes of a step that was fitted in single precision give its slopes to this share."""
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-12, 1e-5
 """The share of its terms that a long sum can lose."""
-_BLOCK_ENTRIES = 2**22
 _TRIED_ROWS = 64
 _TRIED_DISTANCES = (1.0, 1e2, 1e5, 1e-2)
 """In sizes of the data. The far ones meet the limits of a step that clips."""
@@ -145,7 +144,7 @@ class Inputs:
         """Step along each moving column from the first row; a filter's slopes stay sparse."""
         origin, columns, steps = self.X[0], np.flatnonzero(moving), self._sizes()
         blocks, first = [], np.zeros(1, dtype=np.intp)
-        for part in slices(max(len(columns), 1), max(1, _BLOCK_ENTRIES // len(origin))):
+        for part in slices(max(len(columns), 1), max(1, BLOCK_ENTRIES // len(origin))):
             taken = columns[part]
             points = np.tile(origin, (len(taken) + 1, 1))
             points[np.arange(len(taken)), taken] += steps[taken]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from overparam._typing import Array, DataFrame
-from overparam.losses import SQUARED_ERROR, Loss
+from overparam.losses import SAME_RISK, SQUARED_ERROR, Loss
 from overparam.plots._style import (
     BLACK,
     BLUE,
@@ -30,8 +30,6 @@ _BAND: dict[str, Any] = {"linewidth": 0.8, "linestyle": ":"}
 _BOUND: dict[str, Any] = {"linewidth": 1.0, "linestyle": "--"}
 _LIMIT: dict[str, Any] = {"linewidth": 1.0, "linestyle": "-."}
 _BASELINE: dict[str, Any] = {"color": BLACK, "linewidth": 0.9, "linestyle": (0, (1, 2.5))}
-_SAME_RISK = 1e-6
-"""A bound that exceeds the attained risk by less than this share differs only by rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +110,7 @@ class CurveFigure:
         for (threat, name), (color, marker) in zip(self.threat_names.items(), styles, strict=False):
             rows, forecast = self._rows(self.summary, threat), self._rows(self.theory, threat)
             upper = rows["adversarial_risk_upper"]
-            bracketed = (upper > rows["adversarial_risk"] * (1 + _SAME_RISK)).any()
+            bracketed = (upper > rows["adversarial_risk"] * (1 + SAME_RISK)).any()
             label = f"{'Attack found' if bracketed else 'Worst case'}, {literal(name)}"
             if bracketed and np.isinf(upper).any():
                 keys["The worst case is at least the attack found"] = {"linestyle": "none"}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from overparam._arrays import BLOCK_ENTRIES
 from overparam._typing import Array
 from overparam.solvers._inverses import cholesky, reciprocal_condition, solve_with_factor
 from overparam.solvers._reduction import merge_rows
@@ -11,7 +12,6 @@ from overparam.splits import label_duplicates
 
 _MIN_RCOND = 1e-14
 """Below this a solve may have fewer than two right digits."""
-_BLOCK_ENTRIES = 2**21
 
 
 def predict_with_kernel(
@@ -46,7 +46,7 @@ def predict_with_kernel(
     duals, of_ones = solved[:, :-1], solved[:, -1:]
     intercept = duals.sum(axis=0) / of_ones.sum() * fit_intercept
     duals = duals - of_ones * intercept
-    blocks = np.array_split(X_test, 1 + len(X_test) * len(distinct) // _BLOCK_ENTRIES)
+    blocks = np.array_split(X_test, 1 + len(X_test) * len(distinct) // BLOCK_ENTRIES)
     predictions: Array = np.vstack([kernel(block, distinct) @ duals for block in blocks])
     predictions += mean + intercept
     return predictions

@@ -27,7 +27,7 @@ from overparam.sources._source import Draw, Source, require_varying
 from overparam.splits import Dependence, HoldOut, check_test_set, label_duplicates, label_groups
 from overparam.threat import Threat
 
-_BLOCK_ENTRIES = 2**19
+_GATHERED_ENTRIES = 2**19
 """Columns are gathered in blocks that fit in a processor's cache."""
 _SAFE_SIZES = (1e-50, 1e50)
 """Products of numbers in this range neither overflow nor underflow."""
@@ -358,7 +358,7 @@ class ColumnsDraw(TableDraw):
         if source.order == "random":
             rng.shuffle(order)
         self.columns = order[: sizes[-1].n_features]
-        self._step = max(1, _BLOCK_ENTRIES // len(source.X))
+        self._step = max(1, _GATHERED_ENTRIES // len(source.X))
         self._blocks, self.divisors = None, None
         if source.impute or source.standardize:
             blocks = self._raw_blocks(len(self.columns))

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from overparam._arrays import slices
+from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._rounding import is_constant
 from overparam._typing import Array, Indices, Mask, MatrixLike
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _PROBED_COLUMNS = 8
 """So many columns tell most rows apart, and only the other rows are read in full."""
-_BLOCK_ENTRIES = 2**22
 
 _PRINTED_ERROR = 1e-5
 """The relative error of six printed digits, the default of C. It covers single precision."""
@@ -78,7 +77,7 @@ def label_bundles(X: MatrixLike, groups: MatrixLike | None = None) -> Indices:
     >>> label_bundles([[1, 2], [3, 4], [1, 2], [5, 6]], groups=["a", "b", "c", "c"])
     array([0, 1, 0, 0])
     """
-    if hasattr(X, "tocsr") and math.prod(X.shape) > _BLOCK_ENTRIES:
+    if hasattr(X, "tocsr") and math.prod(X.shape) > BLOCK_ENTRIES:
         twins = _label_sparse_rows(X)
     else:
         twins = _label_twins(as_numbers(X))
@@ -256,7 +255,7 @@ def _agreeing(X: Array, pairs: Indices, tolerance: Array) -> Indices:
         differs = np.abs(a - b) > _PRINTED_ERROR * np.maximum(np.abs(a), tolerance[columns])
         differs[differs] = ~_is_rounded_copy(a[differs], b[differs])
         pairs = pairs[:, ~differs.any(axis=1)]
-        start, width = start + width, min(2 * width, 1 + _BLOCK_ENTRIES // (1 + pairs.size))
+        start, width = start + width, min(2 * width, 1 + BLOCK_ENTRIES // (1 + pairs.size))
     return pairs
 
 
@@ -308,7 +307,7 @@ def _is_ambiguous(X: Array, pairs: Indices, tolerance: Array) -> Mask:
     ends = ends[:, np.bincount(ends[0])[ends[0]] > 1]
     rows, partners = ends[:, np.argsort(ends[0])]
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
-    for columns in slices(X.shape[1] if len(rows) else 0, 1 + _BLOCK_ENTRIES // (1 + len(rows))):
+    for columns in slices(X.shape[1] if len(rows) else 0, 1 + BLOCK_ENTRIES // (1 + len(rows))):
         values = X[partners, columns]
         span = np.fmax.reduceat(values, starts) - np.fmin.reduceat(values, starts)
         ambiguous[rows[starts]] |= (span > 2 * tolerance[columns]).any(axis=1)

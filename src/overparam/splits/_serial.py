@@ -12,7 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from overparam._arrays import slices
+from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam.splits._labels import as_numbers
 
@@ -37,7 +37,6 @@ _ROUNDING = 1e-6
 _RARE = 5.0
 """A value is rare if its squared score is this many times the mean; distinct ranks reach 3."""
 _SHUFFLES = 40
-_BLOCK_ENTRIES = 2**20
 
 
 class Neighbours:
@@ -132,7 +131,7 @@ class Neighbours:
 
     def _blocks(self) -> Iterator[Array]:
         X = self._X.tocsc() if hasattr(self._X, "tocsc") else as_numbers(self._X)
-        for columns in slices(X.shape[1], max(1, _BLOCK_ENTRIES // X.shape[0])):
+        for columns in slices(X.shape[1], max(1, BLOCK_ENTRIES // X.shape[0])):
             yield as_numbers(X[:, columns])[self._rows]
 
 

@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 from overparam._typing import Array, Indices
-from overparam.losses import Loss
+from overparam.losses import SAME_RISK, Loss
 
 _PEAK_PROMINENCE = 1.5
 """A bump in the test risk counts as a peak if it stands this many times above both sides."""
 _NEGLIGIBLE_RISK = 1e-12
 """Risks below this share of the largest are rounding, as in a noiseless problem."""
-_SAME_RISK = 1e-6
-"""Risks that differ by less than this share are equal but for rounding."""
 _LEVEL = 0.025
 """Of each test against the baseline. The size that is tested is the best of many, and with this
 level at most 5% of simulated sweeps of pure noise are still said to beat the mean."""
@@ -203,7 +201,7 @@ def find_landmarks(
                 adversarial_risk=float(attained[size]),
                 adversarial_risk_upper=float(upper[size]),
                 at_best_clean=float(attained[lowest]),
-                exact=not (upper > attained * (1 + _SAME_RISK)).any(),
+                exact=not (upper > attained * (1 + SAME_RISK)).any(),
             )
         )
     peak, largest = _peak(risk), point(risk.index[-1])

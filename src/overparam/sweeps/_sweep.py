@@ -14,7 +14,7 @@ from overparam._threads import single_threaded_blas
 from overparam._typing import Estimator
 from overparam._validation import check_count
 from overparam.jobs import Progress
-from overparam.losses import SQUARED_ERROR, Loss
+from overparam.losses import SAME_RISK, SQUARED_ERROR, Loss
 from overparam.solvers import path_memory
 from overparam.sources import Draw, GaussianSource, Sampled, Source
 from overparam.store import Checkpoint
@@ -27,8 +27,6 @@ from overparam.threat import Threat
 
 _REFIT_PARTS = 4
 """Refitting is slow, so a repeat is cut up for the sake of parallel work and checkpoints."""
-_SAME_RISK = 1e-6
-"""Risks that agree to this share differ only by rounding."""
 
 
 def sweep(
@@ -213,7 +211,7 @@ class SourceExperiment(Experiment):
         # Many estimators have a random_state that they never use, so only fitting tells.
         trial = replace(self, sizes=self.sizes[-1:], prepared=[Threat(radius=0)])
         first, second = (trial.measure(Piece(repeat, 0, 1))[0][0]["risk"] for repeat in (0, 1))
-        return not math.isclose(first, second, rel_tol=_SAME_RISK)
+        return not math.isclose(first, second, rel_tol=SAME_RISK)
 
     def describe(self) -> dict[str, Any]:
         """Return the source and the method as JSON values."""
@@ -255,7 +253,7 @@ def _has_baseline(rows: list[list[Row]]) -> bool:
 def _agree(*pieces: list[list[Row]]) -> bool:
     names = "risk", "adversarial_risk", "adversarial_risk_upper"
     old, new = ([row[name] for rows in p for row in rows for name in names] for p in pieces)
-    return bool(np.allclose(old, new, rtol=_SAME_RISK, atol=0, equal_nan=True))
+    return bool(np.allclose(old, new, rtol=SAME_RISK, atol=0, equal_nan=True))
 
 
 def _checked_source(source: Any, test_covariance: Any) -> Source:

@@ -25,7 +25,7 @@ _THREADED_LENGTH = 10_000
 """BLAS starts threads for longer vectors, and they only slow these sums down."""
 
 
-class _Point(NamedTuple):
+class _Case(NamedTuple):
     """One fit."""
 
     n_samples: int
@@ -226,12 +226,12 @@ def curve_table(
 
 
 def _forecasts(
-    source: GaussianSource, points: Sequence[_Point], threats: Sequence[Threat]
+    source: GaussianSource, points: Sequence[_Case], threats: Sequence[Threat]
 ) -> list[list[Forecast]]:
     """Return each point's forecast under each threat; each size is decomposed once."""
     if not points:
         raise ValueError("The grid is empty; give at least one size and one penalty.")
-    by_size: dict[int, set[_Point]] = defaultdict(set)
+    by_size: dict[int, set[_Case]] = defaultdict(set)
     for point in points:
         by_size[point.n_features].add(point)
     prepared = [source.prepare(threat, max(by_size)) for threat in threats]
@@ -246,9 +246,9 @@ def _forecasts(
     return [results[point] for point in points]
 
 
-def _checked(n_samples: Any, n_features: Any, alpha: Any) -> _Point:
+def _checked(n_samples: Any, n_features: Any, alpha: Any) -> _Case:
     sizes = check_size(n_samples, "n_samples"), check_size(n_features, "n_features")
-    return _Point(*sizes, check_alpha(alpha))
+    return _Case(*sizes, check_alpha(alpha))
 
 
 def _stack(results: Sequence[Forecast], shape: tuple[int, ...]) -> Forecast:
