@@ -219,7 +219,7 @@ class Curve:
             return nominal
         distinct = self.table.groupby("n_samples")["distinct_rows"].median()
         if self.axis == "n_features":
-            return nominal - round(distinct.index[0] - distinct.iloc[0])
+            return nominal - round(float(distinct.index[0] - distinct.iloc[0]))
         if (distinct == distinct.index).all():
             return nominal
         size = np.interp(nominal, distinct, distinct.index, left=np.nan, right=np.nan)
