@@ -31,6 +31,14 @@ thousand deviations that a scaler has removed, and still resolves a condition nu
 _REMAINDER_SIZES = (2.0**-70, 2.0**-14)
 _REMAINDER_BITS = 8
 """Everyday numbers that cancel leave a remainder of such a size, with only this many bits."""
+_LARGEST_QUOTIENT = 4 * EPS
+"""A remainder that was then divided, such as the mean of a centred row, is smaller than this."""
+_ODD_FACTORS = 315
+"""The smallest of such remainders is a power of two times 1, 3, 5, 7, 9 or 15 steps."""
+_STEP_BITS = 3
+"""A constant difference of large numbers, such as a period, is off by few of their steps."""
+_ROUND_DIGITS = 5
+"""A float32 constant printed short lies by a round number, and a measurement rarely does."""
 _SINGLE_BITS, _SINGLE_DIGITS = 24, (7, 9)
 """The shortest decimal of a float32 has at most nine digits, and any of seven could be one."""
 _SINGLE_STEPS = (0.2, 2.1)
@@ -239,8 +247,7 @@ def _varies_by_rounding(values: Array) -> Mask:
     span, size = _span_and_size(values)
     constant: Mask = span == 0
     if len(near := np.flatnonzero(~constant & (span <= _SINGLE_SPAN * size))):
-        ordered = np.sort(values[:, near], axis=0)
-        ordered = np.fmax.accumulate(ordered, axis=0)  # NaN sorts last, and is overwritten.
+        ordered = _sorted(values[:, near])
         exact = (
             _is_whole(ordered)
             & (size[near] < 2.0**53)
@@ -249,25 +256,60 @@ def _varies_by_rounding(values: Array) -> Mask:
         double = span[near] <= _DOUBLE_SPAN * size[near]
         constant[near] = ~exact & (double | _takes_single_steps(ordered, size[near]))
     least, most = _REMAINDER_SIZES
-    small = (size <= 2 * span) & (least <= size) & (size <= most)
-    if len(tiny := np.flatnonzero(small & ~constant)):
-        # Rounding to float32 undoes the error of printing them.
-        remainders = np.nan_to_num(values[:, tiny]).astype(np.float32)
-        digits = np.frexp(remainders)[0] * 2**_REMAINDER_BITS
-        # A few terms are much smaller than the others, and leave more bits.
-        is_long = digits != np.rint(digits)
-        constant[tiny] = 4 * is_long.sum(axis=0) <= np.count_nonzero(digits, axis=0)
+    if len(
+        tiny := np.flatnonzero(~constant & (size <= 2 * span) & (least <= size) & (size <= most))
+    ):
+        constant[tiny] = _is_remainder(np.nan_to_num(values[:, tiny]))
+    if len(level := np.flatnonzero(~constant & (span <= most * np.minimum(size, 1)))):
+        ordered = _sorted(values[:, level])
+        is_stepped = _has_few_bits(ordered - ordered[len(ordered) // 2], _STEP_BITS)
+        constant[level] = is_stepped & _repeats(ordered) & ~_is_single(ordered)
     return constant
+
+
+def _is_remainder(values: Array) -> Mask:
+    """Return which tiny columns are what is left of a cancellation, divided or not."""
+    found, sizes = _has_few_bits(values, _REMAINDER_BITS), np.abs(values)
+    is_signed = (values.min(axis=0) < 0) & (values.max(axis=0) > 0)
+    if len(rest := np.flatnonzero(~found & is_signed & (sizes.max(axis=0) < _LARGEST_QUOTIENT))):
+        values, sizes = values[:, rest], sizes[:, rest]
+        steps = _ODD_FACTORS * values / sizes.min(axis=0, where=sizes > 0, initial=np.inf)
+        is_decimal = _has_digits(values, _SINGLE_DIGITS[1]).all(axis=0)
+        found[rest] = ~is_decimal & _has_few_bits(
+            steps, _REMAINDER_BITS + _ODD_FACTORS.bit_length()
+        )
+    return found
+
+
+def _has_few_bits(values: Array, bits: int) -> Mask:
+    """Return which columns mostly need so few bits. Some terms are much smaller, and leave more."""
+    # Rounding to float32 undoes the error of printing them.
+    digits = np.frexp(values)[0].astype(np.float32) * 2**bits
+    return np.asarray(4 * (digits != np.rint(digits)).sum(axis=0) <= np.count_nonzero(digits, 0))
 
 
 def _takes_single_steps(ordered: Array, size: Array) -> Mask:
     """Return which sorted columns move by the steps of float32, in whatever unit."""
     gaps = np.diff(ordered, axis=0)
     step = np.where(gaps > 0, gaps, np.inf).min(axis=0) / size / SINGLE_EPS
-    # A few rows of a real spread could be as close by chance, but they would not repeat.
-    repeats = 2 * np.count_nonzero(gaps, axis=0) < len(gaps)
-    evident: Mask = repeats | _is_single(ordered) | _prints_as_single(ordered)
+    # Seven measured digits, as of a latitude, move by such steps too.
+    is_decimal = _has_digits(ordered, _SINGLE_DIGITS[1]).all(axis=0)
+    is_round = _has_digits(ordered[len(ordered) // 2], _ROUND_DIGITS, 2 * SINGLE_EPS)
+    evident = np.where(is_decimal, is_round, _repeats(ordered))
+    evident |= _is_single(ordered) | _is_printed_single(ordered)
     return np.asarray(evident & (step >= _SINGLE_STEPS[0]) & (step <= _SINGLE_STEPS[1]))
+
+
+def _repeats(ordered: Array) -> Mask:
+    """Return which sorted columns have few values. A real spread may be close, but not equal."""
+    return np.asarray(2 * np.count_nonzero(np.diff(ordered, axis=0), axis=0) < len(ordered) - 1)
+
+
+def _sorted(values: Array) -> Array:
+    """Sort each column, with its median cell in place of NaN."""
+    ordered, gaps = np.sort(values, axis=0), np.isnan(values)
+    middle = ordered[(~gaps).sum(axis=0) // 2, np.arange(values.shape[1])]
+    return np.sort(np.where(gaps, middle, values), axis=0) if gaps.any() else ordered
 
 
 def _is_whole(values: Array) -> Mask:
@@ -289,22 +331,18 @@ def _is_single(values: Array, unused_bits: int = 2) -> Mask:
     return single
 
 
-def _prints_as_single(values: Array) -> Mask:
-    with np.errstate(over="ignore"):
-        printed = values.astype(np.float32).astype(str).astype(np.float64)
-    return np.asarray((printed == values).all(axis=0))
-
-
-def _has_digits(values: Array, count: int) -> Mask:
-    """Return which values are decimals of at most that many significant digits."""
+def _has_digits(values: Array, count: int, error: float = _TEXT_ERROR) -> Mask:
+    """Return which values have at most that many significant digits, to a relative error."""
     with np.errstate(all="ignore"):
         digits = values / 10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - count)
-        return np.asarray(~(np.abs(digits - np.rint(digits)) > _TEXT_ERROR * 10.0**count))
+        return np.asarray(~(np.abs(digits - np.rint(digits)) > error * np.abs(digits)))
 
 
 def _is_printed_single(rows: Array) -> Mask:
     """Return which columns are the shortest decimals of float32 values, some of them long."""
     short, possible = (_has_digits(rows, count) for count in _SINGLE_DIGITS)
     printed = np.asarray(possible.all(axis=0) & ~short.all(axis=0))
-    printed[printed] = _prints_as_single(rows[:, printed])
+    with np.errstate(over="ignore"):
+        shortest = rows[:, printed].astype(np.float32).astype(str).astype(np.float64)
+    printed[printed] = (shortest == rows[:, printed]).all(axis=0)
     return printed & ~_is_whole(rows)

@@ -100,6 +100,31 @@ def test_the_remainder_of_a_cancellation_has_no_spread(dtype, store):
         assert op.MinNormRegressor(fit_intercept=fit_intercept).fit(X, y).coef_[-1] == 0
 
 
+def centred_rows(width):
+    rows = np.random.default_rng(0).normal(size=(50, width))
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(centred_rows(width).mean(axis=1) for width in (7, 200, 401)),
+        *(np.diff(start + 0.01 * np.arange(51)) for start in (100, 1e4, 1.7e9)),
+        np.diff(0.1 * np.arange(0, 5001))[::100],
+        *(
+            through_text(shares_and_their_sum(50, np.float32)[0], digits)[:, -1]
+            for digits in ("%.7g", "%.8g", "%.9g", "%.7f")
+        ),
+    ],
+)
+def test_a_derived_constant_is_constant(column):
+    X = np.c_[column, np.cos(np.arange(50))]
+    assert np.ptp(column) > 0
+    assert op.MinNormRegressor().fit(X, np.arange(50.0)).coef_[0] == 0
+    X[::7, 0] = np.nan
+    assert op.Threat.relative(X).scale[0] == 0
+
+
 @pytest.mark.parametrize(
     "column",
     [
@@ -107,6 +132,12 @@ def test_the_remainder_of_a_cancellation_has_no_spread(dtype, store):
         1.7e15 + np.arange(50.0),
         1e6 + np.arange(50) / 100,
         48.1 + 1e-7 * np.arange(50),
+        np.round(48.85837 + 1e-5 * (np.arange(50) % 4), 5),
+        np.round(500.1234 + 1e-4 * (np.arange(50) % 6), 4),
+        1e7 + 0.5 + np.arange(50) % 10,
+        1 + 1e-9 * (np.arange(50) % 3),
+        1.602e-19 * (np.arange(50) % 5 - 2),
+        1e-17 * np.sin(np.arange(50)),
         1e-15 * np.sin(np.arange(50)),
         1e-9 * (np.arange(50) % 2),
         np.arange(50) == 7,
