@@ -201,3 +201,29 @@ def test_subjects_that_drift_apart_are_shuffled(rng):
 def test_bad_times(times, message):
     with pytest.raises(ValueError, match=message):
         split(2, np.eye(6), np.arange(6), times=times)
+
+
+@pytest.mark.parametrize("copies", [2, 5])
+@pytest.mark.parametrize(
+    ("noise", "target_noise", "extra"), [(1e-6, 0, 0), (0.05, 0, 0), (0.05, 0.3, 0), (0, 0, 1)]
+)
+def test_unlabelled_replicates_stay_together(rng, copies, noise, target_noise, extra):
+    samples = rng.permutation(np.repeat(np.arange(30), copies))
+    X = rng.normal(size=(30, 80))[samples] + noise * rng.normal(size=(len(samples), 80))
+    X[:, 0] += extra * rng.normal(size=len(X))
+    y = rng.normal(size=30)[samples] + target_noise * rng.normal(size=len(X))
+    for table in (X, pd.DataFrame(X).assign(text="a"), sparse.csr_array(X)):
+        assert np.array_equal(Dependence(table, y).bundles, pd.factorize(samples)[0])
+    found = op.compare({"nearest": KNeighborsRegressor(1)}, X, y, op.Threat(radius=0))
+    assert not found.beats_baseline
+
+
+@pytest.mark.parametrize("n", [30, 60, 300])
+def test_curves_kinds_and_categories_are_not_replicates(rng, n):
+    x, kind, level = rng.normal(size=n), rng.integers(0, 5, n), rng.integers(0, n // 3, n)
+    for X, y in [
+        (np.vander(x, 8), np.sin(x)),
+        (rng.normal(size=(5, 20))[kind] + 0.01 * rng.normal(size=(n, 20)), kind),
+        (np.c_[np.eye(n // 3)[level], 0.01 * x], level),
+    ]:
+        assert Dependence(X, y).count == n

@@ -13,6 +13,7 @@ from overparam._options import by_interface, option
 from overparam._typing import Array, Indices, MatrixLike, Seed
 from overparam._validation import check_choice, check_count
 from overparam.splits._labels import join_labels, label_bundles, label_groups
+from overparam.splits._replicates import label_replicates
 from overparam.splits._serial import STRONG_CORRELATION, Neighbours
 
 Scheme = Literal["shuffled", "time", "leave-one-out", "given"]
@@ -75,6 +76,8 @@ class Folds:
 class Dependence:
     """What ties the rows of a table together: twins, groups and time.
 
+    Given ``y`` and no ``groups``, replicates count as twins.
+
     Attributes
     ----------
     bundles : ndarray of int
@@ -89,7 +92,12 @@ class Dependence:
         self, X: MatrixLike, y: Any = None, groups: Any = None, times: MatrixLike | None = None
     ) -> None:
         self._X, self._y, self._is_dated = X, y, times is not None
-        self.bundles = self.joined = twins = label_bundles(X)
+        twins = label_bundles(X)
+        if y is not None and groups is None:
+            distinct = _first_of_each(twins, np.arange(len(twins)))
+            replicates = label_replicates(X, np.asarray(y, dtype=np.float64), distinct)
+            twins = twins if replicates is None else replicates[twins]
+        self.bundles = self.joined = twins
         self.noun = "distinct rows" if groups is None else "groups"
         self.times = np.arange(len(twins)) if times is None else _ranks(times, len(twins))
         if self._is_dated and np.bincount(self.times).max() > _LONGEST_MOMENT * len(twins):
@@ -314,7 +322,7 @@ def split(
         deals out whole bundles; any other, and a list, keeps its test rows.
     X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
     y : array of shape (n_samples,) or (n_samples, n_targets), optional
-        Without it, rows are taken to be independent of their neighbours.
+        Without it, neither replicates nor dependence in time is looked for.
     groups : array-like of shape (n_samples,), optional
     seed : int or generator, default=0
     times : array-like of shape (n_samples,), optional

@@ -101,7 +101,7 @@ def label_groups(groups: MatrixLike, n_samples: int) -> Indices:
 def join_labels(first: Indices, second: Indices) -> Indices:
     """Label the sets of rows that either labelling connects."""
     count = int(first.max()) + 1
-    return _components(first, count + second, count + int(second.max()) + 1)[first]
+    return label_components(first, count + second, count + int(second.max()) + 1)[first]
 
 
 def _in_order(labels: NDArray[Any]) -> Indices:
@@ -139,7 +139,8 @@ def _hashes(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return np.asarray((bits ^ (bits >> np.uint64(32))) @ factors, dtype=np.uint64)
 
 
-def _components(first: Indices, second: Indices, count: int) -> Indices:
+def label_components(first: Indices, second: Indices, count: int) -> Indices:
+    """Label ``count`` nodes in order of appearance; those that pairs connect share a label."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -184,7 +185,7 @@ def _label_twins(X: Array) -> Indices:
             return labels
         pairs = pairs[:, _is_beyond_chance(X, pairs, tolerance)]
         first, second = pairs[:, ~_is_ambiguous(X, pairs, tolerance)[pairs].any(axis=0)]
-    return _components(first, second, len(X))[labels]
+    return label_components(first, second, len(X))[labels]
 
 
 def _tolerance(X: Array) -> Array:
