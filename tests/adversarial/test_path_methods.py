@@ -87,3 +87,10 @@ def test_copied_columns_are_certified(share):
     assert np.unique(X, axis=1).shape[1] < X.shape[1]
     radius = share * op.zero_radius(X, y, **options)
     assert solve_adversarial(X, y, radius, **options).duality_gap <= 1e-8
+
+
+@pytest.mark.parametrize(("seed", "n"), [(1639, 3), (1730, 4), (1765, 3)])
+def test_a_homotopy_that_breaks_down_on_a_few_rows_gives_way(seed, n):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(n, 8)), rng.normal(size=n)
+    assert op.adversarial_path(X, y, np.inf, 10).duality_gaps.max() <= 1e-8

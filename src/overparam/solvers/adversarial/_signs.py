@@ -272,8 +272,9 @@ class Homotopy:
                 before = self._radius
                 try:
                     self._change_next()
-                except (ArithmeticError, IndexError):
-                    # A singular update, or more columns than slots: `steps` yields nothing below.
+                except (ArithmeticError, LookupError):
+                    # A singular update, or slots that no longer match the columns: `steps`
+                    # yields nothing below.
                     self._has_failed = True
                 # Ties can make the changes cycle, so they use up the allowance faster.
                 is_tie = not self._radius < before * (1 - _SAME_RADIUS)
