@@ -12,6 +12,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import overparam as op
+from overparam._digest import fingerprint
 from overparam.gallery import geometry
 
 RELEASED = Path(__file__).parent / "released" / "0.1"
@@ -101,6 +102,38 @@ def test_another_seed_is_refused_and_changes_nothing(cli, name):
     assert (result.status, "--out" in result.err) == (2, True)
     for path in filter(Path.is_file, Path(name).rglob("*")):
         assert path.read_bytes() == (RELEASED / path).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("sweep", "--sizes 2,4"), ("audit", "--model min-norm --cv 2")]
+)
+def test_a_folder_with_imputed_cells_resumes(cli, monkeypatch, name, options):
+    monkeypatch.setattr("overparam.plots._style._FORMATS", ["svg"])
+    monkeypatch.chdir(shutil.copytree(RELEASED.with_name("0.1-imputed"), Path("imputed")))
+    command = f"{name} table.csv --target y --missing mean {options} --repeats 3 --jobs 1 --json"
+    stored = pieces(name)
+    assert cli(*command.split(), "--out", name, "--radius", "2%").status == 2
+    resumed = cli(*command.split(), "--out", name)
+    assert resumed.status == 0, resumed.err
+    if name == "sweep":
+        assert len(pieces(name).items() - stored.items()) == 1
+        assert "lowers a radius" in resumed.err
+    else:  # The stored fits saw the imputed cells of all rows, so none may be reused.
+        assert resumed.out == cli(*command.split()).out
+
+
+@pytest.mark.parametrize(
+    ("estimator", "digest"),
+    [
+        (op.MinNormRegressor(), "2c2c1a37a50a5fb79c2f16d58c6f4e98"),
+        (op.AdversarialRegressor(), "95df026c805125987522172c74414d09"),
+        (op.RandomFeaturesRegressor(), "c80e66175dde22a55edc5b572c440e2f"),
+        (op.SubsetEnsembleRegressor(), "1758899f57a33765850fae89b500c294"),
+    ],
+)
+def test_checkpoints_still_know_the_estimators(estimator, digest):
+    # A digest covers the estimator's parameters and the name of its module.
+    assert fingerprint(estimator) == digest
 
 
 def sweep_of_the_table(**run):

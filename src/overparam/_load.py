@@ -17,12 +17,12 @@ from overparam.store import (
 )
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(folder: str | os.PathLike[str]) -> Any:
     """Return the result that ``save`` or a command's ``--out`` wrote.
 
     Parameters
     ----------
-    path : path
+    folder : path
         The folder, or one of the result's files, which chooses among several in a folder.
 
     Returns
@@ -31,7 +31,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         Without a choice, the first of these that the folder holds. Several results of the
         gallery come as a dict, under their recipes' names.
     """
-    given = expanded(path)
+    given = expanded(folder)
     folder = given.parent if given.is_file() else given
     kinds = (CURVE, NARX_CURVE, AUDIT, *map(gallery_format, gallery.RECIPES))
     records = {kind: record for kind in kinds if (record := ResultFolder(folder, kind).record())}

@@ -101,7 +101,7 @@ def audit(
         assessment = options.assessment(data, run.seed, folder)
         table, findings = assessment.table, []
         threats = threat.for_table(table)
-        checkpoint = None if folder is None else claim_folder(folder, assessment, threats)
+        checkpoint = None if folder is None else claim_folder(folder, assessment, threat.for_table)
         for each, words, (_, radius) in zip(
             threats, threat.descriptions(), threat.sizes(), strict=True
         ):

@@ -120,9 +120,10 @@ def sweep(
     with run.folder("sweep") as folder:
         check_folder(folder, resumable=True)
         table = data.load()
-        test, threats = data.load_test(table), threat.for_table(table)
-        begun = _as_begun(folder, features, table, test, threats, standardize=data.scale)
-        source, threats = begun or (features.source(table, test, standardize=data.scale), threats)
+        test = data.load_test(table)
+        begun = _as_begun(folder, features, table, test, threat, standardize=data.scale)
+        threats = begun[1] if begun else threat.for_table(table)
+        source = begun[0] if begun else features.source(table, test, standardize=data.scale)
         _note_split(source, table, is_given=test is not None)
         curve = run_sweep(
             source,
@@ -163,7 +164,7 @@ def _as_begun(
     features: FeatureOptions,
     table: "Table",
     test: "Table | None",
-    threats: list["Threat"],
+    threat: ThreatOptions,
     *,
     standardize: bool,
 ) -> "tuple[TableSource, list[Threat]] | None":
@@ -177,21 +178,26 @@ def _as_begun(
     from overparam.store import Checkpoint
 
     match folder and Checkpoint.stored_settings(folder):
-        case {"source": dict(described), "threats": list(stored)} if len(stored) == len(threats):
-            pass
+        case {"source": dict(described), "threats": list(stored)}:
+            filled = replace(table, X_raw=table.X)
         case _:
             return None
-    divisors = table.scales if standardize else np.ones(len(table.feature_names))
+    divisors = filled.scales if standardize else np.ones(len(table.feature_names))
 
     def scaled(part: "Table") -> "Table":
         return replace(part, X_raw=part.X / divisors)
 
     shuffled = replace(features, shuffle=test is None)
     source = shuffled.source(scaled(table), test and scaled(test), standardize=False)
-    if source.describe() != described:
+    if source.describe() != described or len(threats := threat.for_table(filled)) != len(stored):
         return None
-    if standardize or table.X_raw is not table.X:
-        note(f"{folder} keeps its settings: imputation and scaling use all of the table's rows.")
+    if table.X_raw is not table.X:
+        note(
+            f"{folder} keeps its settings: cells are imputed from all of the table's rows, and "
+            "count in the deviations, which lowers a radius in percent."
+        )
+    elif standardize:
+        note(f"{folder} keeps its settings: scaling uses all of the table's rows.")
     return source, [_as_stored(*pair, divisors) for pair in zip(threats, stored, strict=True)]
 
 

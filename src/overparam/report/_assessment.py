@@ -13,7 +13,7 @@ from overparam._typing import Estimator, MatrixLike
 from overparam.auditing import Comparison, compare, fitted_copy
 from overparam.estimators import AdversarialRegressorCV, TunedRegressor
 from overparam.jobs import Progress, run_pieces
-from overparam.splits import Dependence, Folds, plan_folds
+from overparam.splits import Dependence, Folds, label_duplicates, plan_folds
 from overparam.store import Checkpoint
 from overparam.tables import Table
 from overparam.threat import Threat
@@ -131,9 +131,9 @@ class Assessment:
         fits = run_pieces(_fit, shared, models, n_jobs=n_jobs, prefer="processes")
         return dict(zip(comparison.errors, fits, strict=True))
 
-    def digest(self, threats: Sequence[Threat]) -> str:
+    def digest(self, table: Table, threats: Sequence[Threat]) -> str:
         """Return the checkpoint's hash of the data and threats, in the units the models fit in."""
-        table, ones = self.table, np.ones(self._X.shape[1])
+        ones = np.ones(self._X.shape[1])
         units = table.scales if self._standardize else ones
         X = table.X if self.test is None else np.r_[table.X, self.test.X]
         described = []
@@ -144,6 +144,8 @@ class Assessment:
             seen = Threat(threat.p, threat.radius, scale=None if is_plain else scale, **options)
             described.append(seen.to_dict())
         groups = None if table.group_labels is None else table.groups
+        if groups is not None and self.test is not None:
+            groups = np.r_[groups, len(groups) + label_duplicates(self.test.X)]
         return str(joblib.hash((X / units, self._y, groups, units, table.feature_names, described)))
 
     def _plan_tuning(self) -> Folds:

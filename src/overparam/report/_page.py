@@ -3,8 +3,8 @@
 import base64
 import io
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from overparam.plots import plot_radius_curves
 from overparam.report._assessment import Assessment
 from overparam.report._finding import Finding
 from overparam.store import AUDIT, Checkpoint, ResultFolder
+from overparam.tables import Table
 from overparam.threat import Threat
 
 _PAGE = "report.html"
@@ -54,11 +55,16 @@ class SavedAudit:
         return self.tables[0]
 
 
-def claim_folder(folder: Path, assessment: Assessment, threats: Sequence[Threat]) -> Checkpoint:
+def claim_folder(
+    folder: Path, assessment: Assessment, threats_for: Callable[[Table], Sequence[Threat]]
+) -> Checkpoint:
     """Take a folder for this run, unless that would replace the results of another."""
+    # A run is known by its table with the gaps filled, as in the folders of release 0.1.
+    filled = replace(assessment.table, X_raw=assessment.table.X)
+    threats = threats_for(filled)
     names = [_PAGE, *_names("coefficients", len(threats)), *_names("models", len(threats))]
     ResultFolder(folder, AUDIT).check(names, {"repeats": assessment.repeats}, resumable=True)
-    digest = {"Digest of data and threats": assessment.digest(threats)}
+    digest = {"Digest of data and threats": assessment.digest(filled, threats)}
     return Checkpoint(folder, assessment.settings | digest)
 
 
