@@ -24,7 +24,14 @@ from overparam.features import KINDS, FeatureMap, check_gamma, draw_features
 from overparam.solvers import NestedRows, Size, safe_unit
 from overparam.sources._random import as_seed
 from overparam.sources._source import Draw, Source, require_varying
-from overparam.splits import Dependence, HoldOut, check_test_set, label_duplicates, label_groups
+from overparam.splits import (
+    Dependence,
+    HoldOut,
+    are_duplicates,
+    check_test_set,
+    label_duplicates,
+    label_groups,
+)
 from overparam.threat import Threat
 
 _GATHERED_ENTRIES = 2**19
@@ -87,7 +94,9 @@ class TableSource(Source):
         if n_given and times is not None:
             self.in_time |= Dependence(self.X[:n_own], self.y[:n_own], None, times).reach > 0
         largest = int(np.bincount(self.bundles).max())
-        self.duplicates = self.bundles if largest == 1 else label_duplicates(self.X)
+        firsts = np.unique(self.bundles, return_index=True)[1][self.bundles]
+        is_known = are_duplicates(self.X, np.arange(len(firsts)), firsts)
+        self.duplicates = self.bundles if is_known else label_duplicates(self.X)
         self.impute = impute if impute and np.isnan(self.X).any() else None
         self.sample_limit, fixed = self.hold_out.n_train, self.hold_out.fixed
         # In a random split, all but one row of a bundle may sit the repeat out.

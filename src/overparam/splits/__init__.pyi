@@ -10,6 +10,7 @@ from ._hold_out import HoldOut as HoldOut
 from ._hold_out import check_test_set as check_test_set
 from ._hold_out import cut_records as cut_records
 from ._hold_out import purge as purge
+from ._labels import are_duplicates as are_duplicates
 from ._labels import as_numbers as as_numbers
 from ._labels import label_bundles as label_bundles
 from ._labels import label_duplicates as label_duplicates

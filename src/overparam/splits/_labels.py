@@ -18,6 +18,8 @@ from overparam._typing import Array, Indices, Mask, MatrixLike
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _PROBED_COLUMNS = 8
 """So many columns tell most rows apart, and only the other rows are read in full."""
+_CACHED_ENTRIES = 2**15
+"""Rows are hashed and compared in blocks that stay in a processor's cache."""
 
 _PRINTED_ERROR = 1e-5
 """The relative error of six printed digits, the default of C. It covers single precision."""
@@ -49,14 +51,22 @@ def label_duplicates(X: Array, groups: MatrixLike | None = None) -> Indices:
         return labels
     _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     suspects = np.flatnonzero(counts[which] > 1)
-    bits = _bits(rows[suspects])
-    # Sorting whole rows is slow, so it is left for when two of them share a hash.
-    for keys in (_hashes(bits), bits.view(f"V{8 * rows.shape[1]}").ravel()):
+    blocks = slices(len(suspects), max(1, _CACHED_ENTRIES // rows.shape[1]))
+    hashes = np.concatenate([_hashes(_bits(rows[suspects[block]])) for block in blocks])
+    _, first, which = np.unique(hashes, return_index=True, return_inverse=True)
+    if not are_duplicates(rows, suspects, suspects[first[which]]):
+        # Sorting whole rows is slow, so it is left for when two of them share a hash.
+        keys = _bits(rows[suspects]).view(f"V{8 * rows.shape[1]}").ravel()
         _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-        if np.array_equal(bits, bits[first[which]]):
-            break
     labels[suspects] = suspects[first[which]]
     return _in_order(labels)
+
+
+def are_duplicates(X: Array, rows: Indices, partners: Indices) -> bool:
+    """Return whether each of some rows equals its partner. NaN equals NaN."""
+    pairs = np.array([rows, partners])[:, rows != partners]
+    blocks = slices(pairs.shape[1], max(1, _CACHED_ENTRIES // X.shape[1]))
+    return all(np.array_equal(*_bits(X[pairs[:, block]])) for block in blocks)
 
 
 def label_bundles(X: MatrixLike, groups: MatrixLike | None = None) -> Indices:
@@ -171,11 +181,13 @@ def _label_twins(X: Array) -> Indices:
         if (has_gaps := np.asarray(np.isnan(X).any(axis=0))).any():
             X = np.where(np.isnan(X), np.nan, X)  # NaN has many bit patterns.
         labels = label_duplicates(X)
-        if not has_gaps.any() and (np.rint(X) == X).all():
-            return labels
         is_first = np.diff(np.maximum.accumulate(labels), prepend=-1) > 0
         kept = is_first[suspects]
-        X, suspects, buckets = X[is_first], labels[suspects[kept]], buckets[kept]
+        suspects, buckets = labels[suspects[kept]], buckets[kept]
+        blocks = (X[rows] for rows in slices(len(X), max(1, _CACHED_ENTRIES // X.shape[1])))
+        if np.bincount(buckets).max() == 1 or all((np.rint(b) == b).all() for b in blocks):
+            return labels
+        X = X[is_first]
         tolerance = _tolerance(X)
         found = [
             _agreeing(X, pairs, tolerance) for pairs in _candidates(X, suspects, buckets, has_gaps)
