@@ -293,3 +293,24 @@ def test_fewer_samples_are_never_best():
     ridge = run(op.Isotropic(signal=3), 20, estimator=op.MinNormRegressor(2), **call).findings()
     assert (ridge.peak, ridge.beats_baseline) == (None, True)
     assert "minimum-norm" not in str(ridge)
+
+
+def test_an_exact_fit_has_no_error_and_no_peak_made_of_rounding():
+    X = np.random.default_rng(0).normal(size=(80, 12))
+    source = op.Columns(X, X[:, :3] @ [1.0, 2.0, 3.0], order="given")
+    curve = run(source, range(1, 13))
+    found = curve.findings()
+    assert (found.best.size, found.best.risk, found.peak) == (3, 0, None)
+    assert "3 features (RMSE 0)" in str(found)
+    assert curve.plot().get_ylim()[0] > 1e-4
+    by_rows = op.sweep(source, n_samples=[13, 14, 20, 40, 64], repeats=2, n_jobs=1).findings()
+    assert (by_rows.peak, by_rows.largest.risk) == (None, 0)
+
+
+def test_columns_that_add_nothing_do_not_make_a_better_size():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(60, 2))
+        y = X.sum(axis=1) + 0.1 * rng.normal(size=60)
+        source = op.Columns(np.c_[X, X @ rng.normal(size=(2, 8))], y, order="given")
+        assert run(source, range(1, 11)).findings().best.size == 2

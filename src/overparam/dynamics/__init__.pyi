@@ -6,6 +6,5 @@ from ._narx import NARXAudit as NARXAudit
 from ._signals import name_stretches as name_stretches
 from ._sweep import TABLES as TABLES
 from ._sweep import NARXCurve as NARXCurve
-from ._sweep import NARXFindings as NARXFindings
 from ._sweep import narx_sweep as narx_sweep
 from ._system import DivergenceWarning as DivergenceWarning

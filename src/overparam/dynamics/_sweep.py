@@ -26,7 +26,15 @@ from overparam.losses import Loss
 from overparam.plots import plot_narx_curve, plot_simulation
 from overparam.solvers import Size
 from overparam.store import NARX_CURVE, ResultFormat
-from overparam.sweeps import Curve, check_sizes, choose_method, default_grid, pretty_label
+from overparam.sweeps import (
+    LEAST_GAIN,
+    Curve,
+    check_sizes,
+    choose_method,
+    default_grid,
+    pretty_label,
+    without_rounding,
+)
 from overparam.threat import Threat
 
 if TYPE_CHECKING:
@@ -35,10 +43,6 @@ if TYPE_CHECKING:
 TABLES = ("narx.csv", "baseline.csv", "simulation.csv")
 _FALSE_CLAIMS = 0.05 / 4
 """The sizes together, and the linear model, may claim skill in each of two kinds of prediction."""
-_LEAST_GAIN = 0.02
-"""A risk that is lower by a smaller share is a tie, however long the test records are."""
-_ROUNDING_RISK = 1e-20
-"""Below this share of the trivial risk, a fit is exact but for rounding, and has risk 0."""
 _DEFAULT_SPAN = 20
 """The default sizes reach this multiple of the threshold, where the second descent has settled."""
 _HIGHEST_DEFAULT_THRESHOLD = 1500
@@ -224,7 +228,7 @@ class NARXFindings:
 
     def format(self, risk: float, digits: int = 3) -> str:
         """Return a risk as people read it."""
-        value = self.loss.reported(risk * (risk > _ROUNDING_RISK * self.one_step.trivial_risk))
+        value = self.loss.reported(without_rounding(risk, self.one_step.trivial_risk))
         return "diverged" if risk == math.inf else format_number(float(value), digits)
 
     def _shown(self, risk: float) -> str:
@@ -348,7 +352,7 @@ class NARXCurve(Curve):
         name, runs = _with_trivial(self.simulation, n_given, lag, self.loss)
         trivial = self.loss.risk(runs["trivial"], runs["measured"])
         found = self._medians[column][size], self.baseline[column].iloc[0]
-        risk, linear = (float(each * (each > _ROUNDING_RISK * trivial)) for each in found)
+        risk, linear = (float(without_rounding(each, trivial)) for each in found)
         risks = {"simulated": risk, "linear": linear, "trivial": trivial}
 
         def beats(run: str, rival: str, n_models: int = 1) -> bool:
@@ -419,4 +423,4 @@ def _is_beyond_chance(risk: float, rival: float, errors: Sequence[Array], level:
             autocovariance = np.fft.irfft(power)
             count /= float(np.linalg.norm(autocovariance) / autocovariance[0])
     dof = max(count - 1, 1.0)
-    return bool(risk * (1 + max(stdtrit(dof, level) ** 2 / dof, _LEAST_GAIN)) < rival)
+    return bool(risk * (1 + max(stdtrit(dof, level) ** 2 / dof, LEAST_GAIN)) < rival)

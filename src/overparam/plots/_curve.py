@@ -29,7 +29,7 @@ _THEORY: dict[str, Any] = {"linewidth": 1.3}
 _BAND: dict[str, Any] = {"linewidth": 0.8, "linestyle": ":"}
 _BOUND: dict[str, Any] = {"linewidth": 1.0, "linestyle": "--"}
 _LIMIT: dict[str, Any] = {"linewidth": 1.0, "linestyle": "-."}
-_BASELINE: dict[str, Any] = {"color": BLACK, "linewidth": 0.9, "linestyle": (0, (1, 2.5))}
+_BASELINE: dict[str, Any] = {"color": BLACK, "linewidth": 0.9, "linestyle": "-."}
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from overparam._validation import check_number
 from overparam.losses import SQUARED_ERROR, Loss
 from overparam.plots import CurveFigure, literal
 from overparam.store import CURVE, ResultFolder, ResultFormat
-from overparam.sweeps._findings import Findings, find_landmarks
+from overparam.sweeps._findings import Findings, find_landmarks, without_rounding
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -107,7 +107,7 @@ class Curve:
     def findings(self) -> Findings:
         """Return the peak and the best sizes, clean and under attack. Print it to get words."""
         if len(self.table):
-            medians, fits = self.summary(()), self.table.drop_duplicates([*_SIZE, "repeat"])
+            medians, fits = self._reported(()), self.table.drop_duplicates([*_SIZE, "repeat"])
             upper = medians.get("adversarial_risk_upper", math.inf)
         else:
             medians, fits = self._rows, self._rows.assign(baseline_dof=math.inf)
@@ -166,7 +166,7 @@ class Curve:
         if unknown := [label for label in threat_names or () if label not in names]:
             raise ValueError(f"threat_names has {unknown[0]!r}; use keys from {self.threats}.")
         figure = CurveFigure(
-            self.summary(),
+            self._reported((0.25, 0.75)),
             self.theory,
             self.axis,
             self._unit,
@@ -188,6 +188,14 @@ class Curve:
         sweep with no more repeats than this one.
         """
         return ResultFolder(folder, self.format).save(*self._contents(), overwrite=overwrite)
+
+    def _reported(self, quantiles: Sequence[float]) -> pd.DataFrame:
+        """Return the `summary` with 0 for each risk that is only rounding."""
+        summary = self.summary(quantiles)
+        # A curve of release 0.1 holds no baseline, and its largest risk stands in.
+        baseline = summary.get("baseline_risk", summary["risk"][summary["risk"] < math.inf].max())
+        risks = summary.filter(like="risk").items()
+        return summary.assign(**{name: without_rounding(risk, baseline) for name, risk in risks})
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         """Return the record to save, and the tables under their file names."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,12 @@ from overparam.losses import SAME_RISK, Loss
 
 _PEAK_PROMINENCE = 1.5
 """A bump in the test risk counts as a peak if it stands this many times above both sides."""
-_NEGLIGIBLE_RISK = 1e-12
-"""Risks below this share of the largest are rounding, as in a noiseless problem."""
+_ROUNDING_RISK = 1e-20
+"""Below this share of the baseline's risk, a fit is exact but for rounding."""
 _LEVEL = 0.025
 """Of each test against the baseline. The size that is tested is the best of many, and with this
 level at most 5% of simulated sweeps of pure noise are still said to beat the mean."""
-_LEAST_GAIN = 0.02
+LEAST_GAIN = 0.02
 """A risk that is lower than the baseline's by less than this share is no better in practice."""
 _SINGULAR = {"features": "feature", "training samples": "training sample", "leaves": "leaf"}
 
@@ -178,20 +179,20 @@ def find_landmarks(
 
     # A well-regularised fit never loses by more rows, so fewer are never on offer.
     choices = risk.index[-1:] if axis == "n_samples" else risk.index
-    lowest = risk[choices].idxmin()
+    lowest = _least(risk[choices])
     baseline_risk = is_better = None
     if "baseline_risk" in fits:
         baseline_risk = float(clean["baseline_risk"][lowest])
         rows = fits[(fits[axis] == lowest) & fits["risk"].notna()]
         measured = rows[["risk", "baseline_risk", "baseline_dof"]].to_numpy().T
-        is_lower = float(risk[lowest]) < (1 - _LEAST_GAIN) * baseline_risk
+        is_lower = float(risk[lowest]) < (1 - LEAST_GAIN) * baseline_risk
         is_better = is_lower and _beats_baseline(*measured, overlap=overlap)
 
     attacks = []
     for threat, description in () if is_better is False else descriptions.items():
         rows = fitted[fitted["threat"] == threat]
         attained, upper = rows["adversarial_risk"], rows["adversarial_risk_upper"]
-        size = int(attained[choices].idxmin())
+        size = _least(attained[choices])
         attacks.append(
             BestUnderAttack(
                 threat,
@@ -221,11 +222,20 @@ def find_landmarks(
     )
 
 
+def without_rounding(risk: Any, baseline_risk: Any) -> Any:
+    """Return risks with 0 for those of fits that are exact but for rounding."""
+    return risk * (risk > _ROUNDING_RISK * baseline_risk)
+
+
+def _least(risk: pd.Series) -> int:
+    """Return the smallest size whose risk is the least but for rounding."""
+    return int((risk <= risk.min() * (1 + SAME_RISK)).idxmax())
+
+
 def _peak(risk: pd.Series) -> int | None:
     """Return the size whose risk is highest among those well above the best on either side."""
     sides = np.maximum(risk.cummin(), risk[::-1].cummin()[::-1])
-    floor = _NEGLIGIBLE_RISK * risk[np.isfinite(risk)].max()
-    peaks = risk[risk > _PEAK_PROMINENCE * sides.clip(lower=floor)]
+    peaks = risk[risk > _PEAK_PROMINENCE * sides]
     return int(peaks.idxmax()) if len(peaks) else None
 
 
@@ -269,7 +279,7 @@ def _beats_baseline(risk: Array, baseline: Array, dof: Array, *, overlap: float)
 
     if not (np.all(baseline > 0) and np.isfinite(risk).all()):
         return False
-    logs = np.log(np.maximum(risk / baseline, _NEGLIGIBLE_RISK))
+    logs = np.log(np.maximum(risk / baseline, _ROUNDING_RISK))
     mean, share = float(logs.mean()), 1 / len(logs) + overlap
     pooled = float(np.median(dof)) / min(share, 1.0)
     if math.isinf(pooled) or math.exp(mean) < chdtri(pooled, 1 - _LEVEL) / pooled:
