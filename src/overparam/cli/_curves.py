@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -16,11 +16,17 @@ from overparam.cli._console import note, progress_bar, say, say_json
 from overparam.cli._run_options import RunOptions
 
 if TYPE_CHECKING:
-    from overparam._typing import Estimator
+    from overparam._typing import DataFrame, Estimator
     from overparam.cli._threat_options import Radius
     from overparam.sources import Source
     from overparam.sweeps import Curve
 
+FEATURE_WORDS = {
+    "columns": "columns",
+    "fourier": "Fourier features",
+    "relu": "ReLU features",
+    "rbf": "RBF-network features",
+}
 _FIGURE = "curve"
 _SOME_FITS_FAILED = 1
 _DEFAULT_STEPS = 30
@@ -32,9 +38,14 @@ _LASSO_ITERATIONS = 100_000
 """Near the interpolation threshold, coordinate descent needs far more than its default."""
 
 
-def sweep_option(text: str, **settings: Any) -> Any:
-    """Return an option of the help's panel on the sweep."""
-    return typer.Option(help=text, rich_help_panel="Sweep", **settings)
+def options_of(panel: str) -> Callable[..., Any]:
+    """Return a maker of options for one panel of the help."""
+    return lambda text, *names, **settings: typer.Option(
+        *names, help=text, rich_help_panel=panel, **settings
+    )
+
+
+sweep_option, threat_option = options_of("Sweep"), options_of("Threat")
 
 
 class Axis(StrEnum):
@@ -42,7 +53,7 @@ class Axis(StrEnum):
     SAMPLES = "samples"
 
 
-class Model(StrEnum):
+class Regression(StrEnum):
     MIN_NORM = "min-norm"
     RIDGE = "ridge"
     LASSO = "lasso"
@@ -72,7 +83,8 @@ class SweepOptions:
     ] = None
     repeats: Annotated[int, sweep_option("Independent draws.", metavar="N", min=1)] = 20
     model: Annotated[
-        Model | None, sweep_option("What to fit. Default: min-norm, or ridge if --alpha is given.")
+        Regression | None,
+        sweep_option("What to fit. Default: min-norm, or ridge if --alpha is given."),
     ] = None
     alpha: Annotated[
         float | None, sweep_option("Penalty of ridge or lasso, as in scikit-learn.", min=0)
@@ -84,13 +96,13 @@ class SweepOptions:
             raise ValueError("--width fixes the features; add --vary samples, or use --sizes.")
         if self.vary == Axis.SAMPLES and self.samples:
             raise ValueError("--samples fixes the rows; with --vary samples, use --sizes.")
-        if self.model == Model.PLS and not self.components:
+        if self.model == Regression.PLS and not self.components:
             raise ValueError("--model pls needs its size; add --components, such as 5.")
-        if self.components and self.model != Model.PLS:
+        if self.components and self.model != Regression.PLS:
             raise ValueError("--components belongs to PLS; add --model pls.")
-        if self.model in (Model.RIDGE, Model.LASSO) and not self.alpha:
+        if self.model in (Regression.RIDGE, Regression.LASSO) and not self.alpha:
             raise ValueError(f"--model {self.model} needs a penalty; add --alpha above 0.")
-        if self.model in (Model.MIN_NORM, Model.PLS) and self.alpha:
+        if self.model in (Regression.MIN_NORM, Regression.PLS) and self.alpha:
             raise ValueError(f"--model {self.model} has no penalty; leave out --alpha.")
 
     def grid(self, source: "Source") -> dict[str, Any]:
@@ -121,7 +133,7 @@ class SweepOptions:
             from overparam.estimators import PartialLeastSquares
 
             return PartialLeastSquares(self.components)
-        if self.model == Model.LASSO:
+        if self.model == Regression.LASSO:
             from sklearn.linear_model import Lasso
 
             return Lasso(self.alpha, fit_intercept=source.fit_intercept, max_iter=_LASSO_ITERATIONS)
@@ -132,11 +144,11 @@ class SweepOptions:
         return MinNormRegressor(alpha=self.alpha, fit_intercept=source.fit_intercept)
 
     def model_name(self) -> str:
-        if self.model == Model.PLS:
+        if self.model == Regression.PLS:
             return f"PLS ({self.components} components)"
         if not self.alpha:
             return "minimum norm"
-        return f"{self.model or Model.RIDGE} (alpha = {self.alpha:g})"
+        return f"{self.model or Regression.RIDGE} (alpha = {self.alpha:g})"
 
 
 def parse_sizes(text: str) -> list[int]:
@@ -199,13 +211,15 @@ def run_sweep(
     """Sweep with a progress bar."""
     from overparam.sweeps import sweep
 
-    with (
-        _each_warning_once(),
-        run.cluster(),
-        progress_bar("Sweeping") as progress,
-    ):
-        arguments |= {"seed": run.seed, "n_jobs": run.jobs, "progress": progress}
-        return sweep(source, checkpoint=checkpoint, **arguments)
+    with _each_warning_once(), sweeping(run) as where:
+        return sweep(source, checkpoint=checkpoint, **where, **arguments)
+
+
+@contextmanager
+def sweeping(run: RunOptions) -> Iterator[dict[str, Any]]:
+    """Join any cluster, show a progress bar, and yield the arguments that every sweep takes."""
+    with run.cluster(), progress_bar("Sweeping") as progress:
+        yield {"seed": run.seed, "n_jobs": run.jobs, "progress": progress}
 
 
 @contextmanager
@@ -249,14 +263,16 @@ def as_json(curve: "Curve") -> dict[str, Any]:
         **asdict(curve.findings()),
         "repeats": curve.settings["repeats"],
         "failed_fits": curve.failures.to_dict("records"),
-        "summary": curve.summary().to_dict("records"),
-        "theory": None if curve.theory is None else curve.theory.to_dict("records"),
+        "summary": as_records(curve.summary()),
+        "theory": None if curve.theory is None else as_records(curve.theory),
     }
     del fields["loss"]
-    # Strict JSON has no infinity, and null would not say which norm it is.
-    for row in (*fields["summary"], *(fields["theory"] or ())):
-        row["p"] = f"{row['p']:g}"
     return fields
+
+
+def as_records(table: "DataFrame") -> list[dict[str, Any]]:
+    """Return a table's rows with ``p`` as text, since strict JSON has no infinity."""
+    return list(table.assign(p=table["p"].map("{:g}".format)).to_dict("records"))
 
 
 def present(curve: "Curve", run: RunOptions, folder: Path | None) -> None:

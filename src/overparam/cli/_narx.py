@@ -8,10 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
-from overparam.cli._console import note, progress_bar, say, say_json, say_table
-from overparam.cli._curves import parse_sizes, threat_name
+from overparam.cli._console import note, say, say_json, say_table
+from overparam.cli._curves import (
+    FEATURE_WORDS,
+    as_records,
+    options_of,
+    parse_sizes,
+    sweeping,
+    threat_name,
+    threat_option,
+)
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import Records, SignalOptions
 from overparam.cli._threat_options import ThreatOptions
@@ -29,15 +35,10 @@ _MOST_LAGS = 10**6
 """A longer range is a typing error, and would be listed before any check of memory."""
 
 
-def _model_option(text: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel="Model", **settings)
+_model_option = options_of("Model")
 
 
-def _threat_option(text: str, **settings: Any) -> Any:
-    return Option(help=text, rich_help_panel="Threat", **settings)
-
-
-class Features(StrEnum):
+class FeatureFamily(StrEnum):
     FOURIER = "fourier"
     RELU = "relu"
     RBF = "rbf"
@@ -47,9 +48,6 @@ class Fitting(StrEnum):
     ENSEMBLE = "ensemble"
     MIN_NORM = "min-norm"
     RIDGE = "ridge"
-
-
-_FEATURE_WORDS = {Features.FOURIER: "Fourier", Features.RELU: "ReLU", Features.RBF: "RBF-network"}
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,8 @@ class NARXOptions:
     u_lags: Annotated[
         str, _model_option("Past inputs, likewise; a list may start at 0.", metavar="LAGS")
     ] = "2"
-    features: Annotated[Features, _model_option("The family of random features.")] = (
-        Features.FOURIER
+    features: Annotated[FeatureFamily, _model_option("The family of random features.")] = (
+        FeatureFamily.FOURIER
     )
     gamma: Annotated[
         float | None, _model_option("Their kernel coefficient. Default: from the data.")
@@ -147,7 +145,7 @@ class NARXOptions:
             Fitting.MIN_NORM: "minimum norm",
             Fitting.RIDGE: f"ridge (alpha = {self.alpha or 0:g})",
         }[self._method]
-        return f"{method} on {_FEATURE_WORDS[self.features]} features"
+        return f"{method} on {FEATURE_WORDS[self.features]}"
 
     @property
     def _method(self) -> Fitting:
@@ -172,14 +170,14 @@ class NARXOptions:
 class DisturbanceOptions:
     norm: Annotated[
         list[str] | None,
-        _threat_option(
+        threat_option(
             "Norm of the input disturbance over a whole record. Repeatable. Default: inf.",
             metavar="P",
         ),
     ] = None
     radius: Annotated[
         list[str] | None,
-        _threat_option(
+        threat_option(
             "Its size: 1% is a share of each input's standard deviation in training, a bare "
             "number is in the file's units. Repeatable. Default: 1%.",
             metavar="SIZE",
@@ -187,13 +185,11 @@ class DisturbanceOptions:
     ] = None
     freeze: Annotated[
         list[str] | None,
-        _threat_option(
+        threat_option(
             "An input that is exact, by its first record's name. Repeatable.", metavar="COLUMN"
         ),
     ] = None
-    attack: Annotated[bool, _threat_option("Measure the errors under a disturbed input too.")] = (
-        True
-    )
+    attack: Annotated[bool, threat_option("Measure the errors under a disturbed input too.")] = True
 
     def threats(self, split: "RecordSplit") -> dict[str, "Threat"]:
         """Return each threat under its name, with shares taken of the training inputs."""
@@ -233,9 +229,8 @@ def narx(
             split = split_records(records.u, records.y, **rows)
         threats = disturbance.threats(split)
         arguments: dict[str, Any] = rows | options.arguments() | {"threats": [*threats.values()]}
-        with run.cluster(), progress_bar("Sweeping") as progress:
-            arguments |= {"seed": run.seed, "n_jobs": run.jobs, "progress": progress}
-            curve = narx_sweep(records.u, records.y, checkpoint=folder, **arguments)
+        with sweeping(run) as where:
+            curve = narx_sweep(records.u, records.y, checkpoint=folder, **where, **arguments)
         threshold = curve.settings["threshold"]
         if options.sizes is None and curve.settings["sizes"][-1] < threshold:
             note(
@@ -350,15 +345,11 @@ def _say_summary(curve: "NARXCurve", title: str, names: dict[str, str]) -> None:
 def _as_json(curve: "NARXCurve") -> dict[str, Any]:
     """Return the medians and quartiles. A diverged risk is null, beside its count or flag."""
     shown = ("inputs", "outputs", "y_lags", "u_lags", "n_samples", "threshold", "repeats")
-    tables = {"baseline": curve.baseline, "summary": curve.summary()}
     findings = asdict(curve.findings())
     return {
         **{name: curve.settings[name] for name in shown},
         "best_size": curve.best_size,
         "findings": {kind: findings[kind] for kind in ("one_step", "free_run")},
-        # Strict JSON has no infinity, and null would not say which norm it is.
-        **{
-            name: table.assign(p=table["p"].map("{:g}".format)).to_dict("records")
-            for name, table in tables.items()
-        },
+        "baseline": as_records(curve.baseline),
+        "summary": as_records(curve.summary()),
     }

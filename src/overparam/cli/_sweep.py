@@ -6,20 +6,23 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from overparam.cli._console import note, say, say_json
 from overparam.cli._curves import (
+    FEATURE_WORDS,
     Labels,
-    Model,
+    Regression,
     SweepOptions,
     as_json,
     check_folder,
     in_words,
+    options_of,
     present,
     run_sweep,
     sweep_option,
     threat_name,
+    threat_option,
     write_files,
 )
 from overparam.cli._run_options import RunOptions
@@ -48,14 +51,6 @@ class Order(StrEnum):
     GIVEN = "given"
 
 
-_FEATURE_WORDS = {
-    Features.COLUMNS: "columns",
-    Features.FOURIER: "Fourier features",
-    Features.RELU: "ReLU features",
-    Features.RBF: "RBF-network features",
-}
-
-
 @dataclass(frozen=True)
 class FeatureOptions:
     features: Annotated[
@@ -72,11 +67,7 @@ class FeatureOptions:
     ] = None
     shuffle: Annotated[
         bool,
-        Option(
-            "--shuffle",
-            help="Hold out random rows even if they depend on their neighbours in time.",
-            rich_help_panel="Sweep",
-        ),
+        sweep_option("Hold out random rows even if they depend on their neighbours.", "--shuffle"),
     ] = False
 
     def __post_init__(self) -> None:
@@ -140,7 +131,7 @@ def sweep(
             threat.radii and "own radii",
         )
         labels = Labels(
-            f"{data.file.name}: {options.model_name()} on {_FEATURE_WORDS[features.features]}",
+            f"{data.file.name}: {options.model_name()} on {FEATURE_WORDS[features.features]}",
             ", ".join(table.target_names),
             [threat_name(p, radius, *details) for p, radius in threat.sizes()],
             threat.descriptions(),
@@ -210,24 +201,19 @@ def _as_stored(threat: "Threat", stored: dict[str, Any], divisors: "Array") -> "
     return replace(threat, scale=old if is_same else scale)
 
 
-class Kind(StrEnum):
+class GaussianKind(StrEnum):
     ISOTROPIC = "isotropic"
     EQUICORRELATED = "equicorrelated"
     LATENT = "latent"
     POWER_LAW = "power-law"
 
 
-def _data(text: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel="Gaussian model", **settings)
-
-
-def _threat(text: str, metavar: str, **settings: Any) -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel="Threat", **settings)
+_data = options_of("Gaussian model")
 
 
 @dataclass(frozen=True)
 class GaussianOptions:
-    kind: Annotated[Kind, Argument(help="How the features are correlated.")]
+    kind: Annotated[GaussianKind, Argument(help="How the features are correlated.")]
     signal: Annotated[float | None, _data("Norm of the true coefficients. Default: 1.")] = None
     noise: Annotated[float | None, _data("Standard deviation of the noise. Default: 1.")] = None
     scaling: Annotated[
@@ -245,11 +231,11 @@ class GaussianOptions:
     def source(self) -> "GaussianSource":
         from overparam import sources
 
-        makers: dict[Kind, type[GaussianSource]] = {
-            Kind.ISOTROPIC: sources.Isotropic,
-            Kind.EQUICORRELATED: sources.Equicorrelated,
-            Kind.LATENT: sources.Latent,
-            Kind.POWER_LAW: sources.PowerLaw,
+        makers: dict[GaussianKind, type[GaussianSource]] = {
+            GaussianKind.ISOTROPIC: sources.Isotropic,
+            GaussianKind.EQUICORRELATED: sources.Equicorrelated,
+            GaussianKind.LATENT: sources.Latent,
+            GaussianKind.POWER_LAW: sources.PowerLaw,
         }
         given = {name: value for name, value in vars(self).items() if value is not None}
         maker = makers[given.pop("kind")]
@@ -270,7 +256,7 @@ class GaussianOptions:
                 "changes with the number of features; give a bare number, such as 0.01."
             )
         covariance = self.source().population(n_features).covariance
-        if self.kind == Kind.POWER_LAW:
+        if self.kind == GaussianKind.POWER_LAW:
             return Threat(p, radius.size, scale=covariance.diagonal() ** 0.5, max_features=k)
         return Threat(p, radius.size * math.sqrt(covariance.trace() / n_features), max_features=k)
 
@@ -281,15 +267,18 @@ def simulate(
     run: RunOptions,
     norm: Annotated[
         list[str] | None,
-        _threat("Norm of the change, from 1 to inf. Repeatable. Default: inf.", "P"),
+        threat_option("Norm of the change, from 1 to inf. Repeatable. Default: inf.", metavar="P"),
     ] = None,
     radius: Annotated[
         list[str] | None,
-        _threat(
-            "Size of the change: 0.1, or 1% of the deviation. Repeatable. Default: 0.01.", "SIZE"
+        threat_option(
+            "Size of the change: 0.1, or 1% of the deviation. Repeatable. Default: 0.01.",
+            metavar="SIZE",
         ),
     ] = None,
-    max_features: Annotated[int | None, _threat("At most this many change.", "K", min=1)] = None,
+    max_features: Annotated[
+        int | None, threat_option("At most this many change.", metavar="K", min=1)
+    ] = None,
     theory_only: Annotated[
         bool, _data("Draw the predicted curves and simulate nothing.", "--theory-only")
     ] = False,
@@ -307,7 +296,7 @@ def simulate(
         if not theory_only:
             fitting = {"estimator": options.estimator(source), "repeats": options.repeats}
             curve = run_sweep(source, run, folder, threats=threats, **grid, **fitting)
-        elif options.model in (Model.LASSO, Model.PLS):
+        elif options.model in (Regression.LASSO, Regression.PLS):
             raise ValueError(f"No theory applies to {options.model}; leave out --theory-only.")
         else:
             curve = predicted_curve(source, threats=threats, alpha=options.alpha or 0.0, **grid)
@@ -330,6 +319,7 @@ def demo(run: RunOptions) -> None:
     import overparam as op
 
     X, y = load_diabetes(return_X_y=True, scaled=False)
+    spread = op.Threat.relative(X).scale
     examples: dict[str, tuple[str, str, ThreatOptions, dict[str, Any]]] = {
         "latent": (
             "Latent model, 200 samples: minimum norm",
@@ -350,7 +340,7 @@ def demo(run: RunOptions) -> None:
             check_folder(folder and folder / name, resumable=False)
         for name, (title, target, asked, arguments) in examples.items():
             threats = [
-                op.Threat(p, radius.size, scale=X.std(axis=0) if radius.relative else None)
+                op.Threat(p, radius.size, scale=spread if radius.relative else None)
                 for p, radius in asked.sizes()
             ]
             names = [threat_name(*size) for size in asked.sizes()]

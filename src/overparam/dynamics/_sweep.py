@@ -126,7 +126,7 @@ def narx_sweep(
     repeats, gamma = check_count(repeats, "repeats"), check_gamma(gamma)
     refitted, alpha, fit_intercept = choose_method(estimator, default_intercept=True)
     threshold = split.n_samples - fit_intercept
-    sizes = check_sizes(n_features, "n_features", None, "features") or _default_sizes(threshold)
+    sizes = check_sizes(n_features, "n_features") or _default_sizes(threshold)
     standardize = gamma == "scale" if standardize is None else standardize
     solver: dict[str, Any] = {"alpha": alpha, "fit_intercept": fit_intercept}
     if refitted is not None:

@@ -30,9 +30,9 @@ from overparam.covariance import (
     pad,
 )
 from overparam.solvers import Design, Problem, Size
-from overparam.sources._gaussian import COEFS, GaussianSource, Recipe, coef_pattern
+from overparam.sources._gaussian import COEFS, GaussianSource, Realization, coef_pattern
 from overparam.sources._models import GaussianModel, Population
-from overparam.sources._random import NormalColumns, Stream, draw_noise, generator, normal_rows
+from overparam.sources._random import NormalColumns, Substream, draw_noise, generator, normal_rows
 from overparam.sources._source import leading_threat
 from overparam.threat import Threat
 
@@ -74,12 +74,12 @@ class _AlikeFeatures(GaussianSource):
         runs = np.array([n_features])
         return Population(covariance, self.noise**2, np.array([mean]), runs, variance)
 
-    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe:
+    def _realize(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Realization:
         largest, rho = sizes[-1], self._rho
         deviations = shared = None
         if rho:
             deviations = np.broadcast_to(math.sqrt(1 - rho), largest.n_features)
-            factor = generator(seed, Stream.FACTORS).standard_normal(largest.n_samples)
+            factor = generator(seed, Substream.FACTORS).standard_normal(largest.n_samples)
             shared = math.sqrt(rho) * factor
         columns = NormalColumns(largest, seed, deviations, shared)
         pattern = self.signal * coef_pattern(self.coef, largest.n_features, seed)
@@ -95,7 +95,7 @@ class _AlikeFeatures(GaussianSource):
             common = rho * float(error.sum()) ** 2 if rho else 0.0
             return self.noise**2 + (1 - rho) * float(error @ error) + common
 
-        return Recipe(Design(columns, problems), residual_variance)
+        return Realization(Design(columns, problems), residual_variance)
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class Latent(GaussianSource):
             f"A model of {widths[-1]:,} features and {d:,} factors",
             "use fewer features, factors or sizes",
         )
-        raw = normal_rows(generator(seed, Stream.ORIENTATION), widths[-1], d)
+        raw = normal_rows(generator(seed, Substream.ORIENTATION), widths[-1], d)
         gram, done, mixes = np.zeros((d, d)), 0, {}
         for width in dict.fromkeys(widths):
             if width < 2 * d:
@@ -243,10 +243,10 @@ class Latent(GaussianSource):
             unseen_signal=unseen,
         )
 
-    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe:
+    def _realize(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Realization:
         n_samples, theta = sizes[-1].n_samples, self._theta(seed)
         raw, mixes = self._loadings([size.n_features for size in sizes], seed)
-        factors = generator(seed, Stream.FACTORS).standard_normal((n_samples, self.n_latent))
+        factors = generator(seed, Substream.FACTORS).standard_normal((n_samples, self.n_latent))
         targets = (factors @ theta + draw_noise(self.noise, n_samples, seed))[:, None]
         problems = [
             Problem(size, targets[: size.n_samples], mix=mixes[size.n_features]) for size in sizes
@@ -258,7 +258,7 @@ class Latent(GaussianSource):
 
         design = Design(NormalColumns(sizes[-1], seed), problems, left=factors, right=raw)
         variance = self.noise**2 + float(theta @ theta)
-        return Recipe(design, residual_variance, target_variance=variance)
+        return Realization(design, residual_variance, target_variance=variance)
 
 
 @dataclass(frozen=True)
@@ -304,7 +304,7 @@ class PowerLaw(GaussianSource):
     def _rotation(self, n_features: int, seed: np.random.SeedSequence) -> RandomRotation | None:
         if self.basis == "axes":
             return None
-        return RandomRotation(n_features, generator(seed, Stream.ORIENTATION))
+        return RandomRotation(n_features, generator(seed, Substream.ORIENTATION))
 
     def _population(self, n_features: int) -> Population:
         runs = _runs(n_features)
@@ -324,7 +324,7 @@ class PowerLaw(GaussianSource):
         covariance = Rotated(on_axes.eigenvalues, on_axes.multiplicities, rotation)
         return GaussianModel(covariance, rotation.apply(coef), self.noise**2)
 
-    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe:
+    def _realize(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Realization:
         n_samples, n_features = sizes[-1]
         rotation = self._rotation(n_features, seed)
         variances, pattern = _decay(self.exponent, n_features), _decay(self.coef_decay, n_features)
@@ -345,7 +345,7 @@ class PowerLaw(GaussianSource):
             error = on_axes - to_signal[m - 1] * pattern[:m]
             return self.noise**2 + float(variances[:m] @ error**2)
 
-        return Recipe(Design(columns, problems), residual_variance, rotation)
+        return Realization(Design(columns, problems), residual_variance, rotation)
 
 
 def _runs(n_features: int) -> Indices:
@@ -486,7 +486,7 @@ class Gaussian(GaussianSource):
         coef = self.coef[:m] + self._root.solve(block, omitted[:rank])
         return GaussianModel(block, coef, self.noise**2 + float(omitted[rank:] @ omitted[rank:]))
 
-    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe:
+    def _realize(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Realization:
         n_samples, whole = sizes[-1].n_samples, self._whole
         residual_variance = whole.residual_variance
         columns: Callable[[int], Iterator[Array]]
@@ -496,12 +496,12 @@ class Gaussian(GaussianSource):
             [signal] = columns.prefix_products(whole.coef, [len(self.coef)])
         else:
             rows, residual_variance = self._root.rows, self._variance_from_root
-            X = generator(seed, Stream.COLUMNS).standard_normal((n_samples, len(rows))) @ rows
+            X = generator(seed, Substream.COLUMNS).standard_normal((n_samples, len(rows))) @ rows
             signal, columns = X @ whole.coef, lambda m: iter([X[:, :m]])
         targets = (signal + draw_noise(self.noise, n_samples, seed))[:, None]
         problems = [Problem(size, targets[: size.n_samples]) for size in sizes]
         variance = residual_variance(np.zeros(1))
-        return Recipe(Design(columns, problems), residual_variance, target_variance=variance)
+        return Realization(Design(columns, problems), residual_variance, target_variance=variance)
 
     def _variance_from_root(self, coef: Array) -> float:
         m, rows = len(coef), self._root.rows

@@ -18,7 +18,7 @@ from overparam._validation import check_choice, check_count, check_number
 from overparam.covariance import Covariance, Diagonal, RandomRotation, as_covariance
 from overparam.solvers import Design, NestedDesign, Size
 from overparam.sources._models import GaussianModel, Population, expand
-from overparam.sources._random import NormalColumns, Stream, as_seed, generator
+from overparam.sources._random import NormalColumns, Substream, as_seed, generator
 from overparam.sources._source import Draw, Source, leading_threat
 from overparam.threat import Threat
 
@@ -29,7 +29,7 @@ TestCovariance: TypeAlias = "Covariance | GaussianSource | float | None"
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class Realization:
     """The data of one repeat before scaling, and the means to score coefficients exactly."""
 
     design: Design
@@ -146,13 +146,13 @@ class GaussianSource(Source):
 
     @abstractmethod
     def _model(self, n_features: int, seed: np.random.SeedSequence) -> GaussianModel:
-        """Return the true model that `_recipe` follows under the same seed."""
+        """Return the true model that `_realize` follows under the same seed."""
 
     @abstractmethod
     def _population(self, n_features: int) -> Population: ...
 
     @abstractmethod
-    def _recipe(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Recipe: ...
+    def _realize(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Realization: ...
 
     def _covariance(self, n_features: int) -> Covariance:
         """Return the covariance of at least ``n_features`` features, where no seed changes it."""
@@ -212,20 +212,20 @@ class GaussianDraw(Draw):
         self, source: GaussianSource, sizes: Sequence[Size], seed: np.random.SeedSequence
     ) -> None:
         self.sizes, self._source, self._seed = sizes, source, seed
-        self._recipe = source._recipe(sizes, seed)
+        self._data = source._realize(sizes, seed)
         self._test_model = lru_cache(1)(partial(source._test_model, seed=seed))
         self._problems = {}
-        for problem in self._recipe.design.problems:
+        for problem in self._data.design.problems:
             scale = 1 / source.divisor(problem.size.n_features)
             self._problems[problem.size] = problem if scale == 1 else replace(problem, scale=scale)
 
     def training_set(self, size: Size) -> tuple[Array, Array]:
-        (n, m), design, problem = size, self._recipe.design, self._problems[size]
+        (n, m), design, problem = size, self._data.design, self._problems[size]
         X = np.concatenate([block[:n] for block in design.columns(m)], axis=1)[:, :m]
         if design.left is not None and design.right is not None and problem.mix is not None:
             X += design.left[:n] @ problem.mix @ design.right[:m].T
         X *= problem.scale
-        rotation = self._recipe.rotation
+        rotation = self._data.rotation
         return X if rotation is None else rotation.apply(X), problem.targets.copy()
 
     def test_set(self, size: Size) -> tuple[Array, Array]:
@@ -234,21 +234,21 @@ class GaussianDraw(Draw):
         return X[:, : size.n_features], y[:, None]
 
     def nested(self) -> NestedDesign:
-        design = replace(self._recipe.design, problems=[self._problems[s] for s in self.sizes])
-        return NestedDesign(design, self._recipe.rotation)
+        design = replace(self._data.design, problems=[self._problems[s] for s in self.sizes])
+        return NestedDesign(design, self._data.rotation)
 
     def residual_variance(self, coef: Array) -> float:
         """Return the variance of ``y - x @ coef`` on test data; its length gives the size."""
         if (divisor := self._source.divisor(len(coef))) != 1:
             coef = coef / divisor
         if self._source.test_covariance is None:
-            return self._recipe.residual_variance(coef)
+            return self._data.residual_variance(coef)
         return self._test_model(len(coef)).residual_variance(coef)
 
     def target_variance(self, size: Size) -> float:
         """Return the variance of the test targets, whose mean is zero."""
-        if self._source.test_covariance is None and self._recipe.target_variance is not None:
-            return self._recipe.target_variance
+        if self._source.test_covariance is None and self._data.target_variance is not None:
+            return self._data.target_variance
         return self.residual_variance(np.zeros(size.n_features))
 
 
@@ -261,7 +261,7 @@ def coef_pattern(kind: str, length: int, seed: np.random.SeedSequence) -> Array:
     """Return entries of mean square 1. A shorter pattern is a prefix of a longer one."""
     if kind == "constant":
         return np.ones(length)
-    return generator(seed, Stream.COEF).standard_normal(length)
+    return generator(seed, Substream.COEF).standard_normal(length)
 
 
 def _as_test_covariance(value: MatrixLike) -> TestCovariance:

@@ -10,7 +10,7 @@ from overparam._memory import require_memory
 from overparam._typing import Array, Indices, Seed
 from overparam._validation import as_finite_array, check_count, check_number
 from overparam.covariance import Covariance, pad
-from overparam.sources._random import Stream, as_seed, generator
+from overparam.sources._random import Substream, as_seed, generator
 from overparam.sources._source import leading_threat
 from overparam.threat import Threat
 
@@ -48,7 +48,7 @@ class GaussianModel:
             f"A sample of {n_samples:,} x {len(self.coef):,}",
             "draw fewer rows at a time",
         )
-        rng = generator(as_seed(seed), Stream.SAMPLE)
+        rng = generator(as_seed(seed), Substream.SAMPLE)
         X = self.covariance.sample(n_samples, rng)[:, : len(self.coef)]
         return X, X @ self.coef + math.sqrt(self.noise_variance) * rng.standard_normal(n_samples)
 

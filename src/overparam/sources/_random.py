@@ -16,7 +16,7 @@ _KEPT_BYTES = 250e6
 _BLOCK_BYTES = 16e6
 
 
-class Stream(IntEnum):
+class Substream(IntEnum):
     """Each part has a stream of its own, so that it does not depend on the size of the others."""
 
     COEF = 0
@@ -36,7 +36,7 @@ def as_seed(seed: Seed) -> np.random.SeedSequence:
     return np.random.SeedSequence(None if seed is None else check_count(seed, "seed", low=0))
 
 
-def generator(seed: np.random.SeedSequence, stream: Stream) -> np.random.Generator:
+def generator(seed: np.random.SeedSequence, stream: Substream) -> np.random.Generator:
     """Return a generator at the start of a stream. Unlike ``spawn``, this leaves the seed as is."""
     child = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, int(stream)))
     return np.random.Generator(np.random.SFC64(child))
@@ -112,7 +112,7 @@ class NormalColumns:
         return products
 
     def _draw(self, n_features: int, step: int) -> Iterator[Array]:
-        rng = generator(self._seed, Stream.COLUMNS)
+        rng = generator(self._seed, Substream.COLUMNS)
         for start in range(0, n_features, step):
             stop = min(start + step, n_features)
             # Column after column, so that the numbers do not depend on the size of the blocks.
@@ -126,4 +126,4 @@ class NormalColumns:
 
 def draw_noise(deviation: float, n_samples: int, seed: np.random.SeedSequence) -> Array:
     """Return the noise in the training targets."""
-    return deviation * generator(seed, Stream.NOISE).standard_normal(n_samples)
+    return deviation * generator(seed, Substream.NOISE).standard_normal(n_samples)

@@ -180,8 +180,8 @@ def default_grid(threshold: int, largest: int | None = None, smallest: int = 1) 
 
 def make_grid(source: Source, n_samples: Any, n_features: Any, fit_intercept: bool) -> SizeGrid:
     """Turn the arguments of `sweep` into sizes, filling in the default grid."""
-    samples = check_sizes(n_samples, "n_samples", source.sample_limit, "training rows")
-    features = check_sizes(n_features, "n_features", source.feature_limit, "features")
+    samples = check_sizes(n_samples, "n_samples", source.sample_limit)
+    features = check_sizes(n_features, "n_features", source.feature_limit)
     if len(samples) > 1 and len(features) > 1:
         raise ValueError(
             "n_samples and n_features are both lists; a sweep varies one, so give one number "
@@ -207,8 +207,8 @@ def _start(source: Source, threshold: int, least: int) -> int:
     return max(least, threshold // _SPAN) if source.sample_limit is None else least
 
 
-def check_sizes(values: Any, name: str, limit: int | None, what: str) -> list[int]:
-    """Return a user's sizes in order, or none for None. ``limit`` counts ``what`` there is."""
+def check_sizes(values: Any, name: str, limit: int | None = None) -> list[int]:
+    """Return a user's sizes in order, or none for None."""
     if values is None:
         return []
     items = np.ravel(list(values) if isinstance(values, Iterator | Set) else values).tolist()
@@ -217,7 +217,8 @@ def check_sizes(values: Any, name: str, limit: int | None, what: str) -> list[in
     whole = (int(item) if isinstance(item, float) and item.is_integer() else item for item in items)
     counts = sorted({check_count(item, name) for item in whole})
     if limit is not None and counts[-1] > limit:
-        fixed = "--samples" if name == "n_samples" else "--width"
+        is_rows = name == "n_samples"
+        fixed, what = ("--samples", "training rows") if is_rows else ("--width", "features")
         given = option(name, counts[-1], flag=fixed if isinstance(values, Real) else "--sizes")
         raise ValueError(f"{given} is more than the {limit} {what} there are; use at most {limit}.")
     return counts

@@ -18,7 +18,7 @@ from overparam.estimators import RandomFeaturesRegressor
 from overparam.solvers import Size
 from overparam.sources import ColumnsDraw, FeaturesDraw, TableSource
 from overparam.sweeps._curve import Curve
-from overparam.sweeps._engine import repeat_seed
+from overparam.sweeps._engine import check_sizes, repeat_seed
 from overparam.sweeps._fitting import Failure, Fit, Method, ModelFamily, Refitted
 
 
@@ -70,12 +70,10 @@ def rebuild(
         raise ValueError("Only models of Columns, RandomFeatures or Forests can be rebuilt.")
     if source.describe() != curve.settings["source"]:
         raise ValueError("The curve is from other data or settings; give the source it swept.")
-    size = Size(_count(curve, "n_samples", n_samples), _count(curve, "n_features", n_features))
-    for name, count, limit in zip(
-        Size._fields, size, (source.sample_limit, source.feature_limit), strict=True
-    ):
-        if count > (limit or count):
-            raise ValueError(f"{name}={count} is too many; use at most {limit}.")
+    size = Size(
+        _chosen(curve, "n_samples", n_samples, source.sample_limit),
+        _chosen(curve, "n_features", n_features, source.feature_limit),
+    )
     seed = repeat_seed(curve.settings["seed"], check_count(repeat, "repeat", low=0))
     draw = source.draw([size], seed)
     filled, divisors = source.preprocessed(source.X, draw.train)
@@ -105,10 +103,11 @@ def rebuild(
     return Rebuilt(make_pipeline(*steps) if len(steps) > 1 else steps[0], X, y, X_test, y_test)
 
 
-def _count(curve: Curve, name: str, given: int | None) -> int:
+def _chosen(curve: Curve, name: str, given: int | None, limit: int | None) -> int:
     if given is None and curve.table[name].nunique() > 1:
         raise ValueError(f"The sweep varied {name}; give the one to rebuild.")
-    return check_count(curve.table[name].iloc[0] if given is None else given, name)
+    count = check_count(curve.table[name].iloc[0] if given is None else given, name)
+    return check_sizes(count, name, limit)[0]
 
 
 def _method(curve: Curve, estimator: Estimator | None) -> Method:
