@@ -15,7 +15,7 @@ from overparam.gallery import RECIPES, narx
 from overparam.gallery.ratios import grid
 
 REPEATS = {"narx": 3, "fourier": 2, "norms": 4, "l2": 6, "shift": 6}
-PUBLIC_MODULES = {"overparam", "overparam.dynamics", "overparam.tables", "overparam.gallery"}
+PUBLIC_MODULES = {"overparam", "overparam.gallery"}
 
 
 @functools.cache

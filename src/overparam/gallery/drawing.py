@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 from string import ascii_lowercase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from overparam.plots import BLACK, GREY, MARKERS, PALETTE, figure_of, new_axes
+from overparam.plots import (
+    BLACK,
+    GREY,
+    MARKERS,
+    PALETTE,
+    THRESHOLD_LINE,
+    figure_of,
+    new_axes,
+    plain_log_ticks,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,6 +26,7 @@ __all__ = [
     "GREY",
     "MARKERS",
     "PALETTE",
+    "Panels",
     "bounds",
     "finish",
     "new_axes",
@@ -25,8 +35,10 @@ __all__ = [
     "series",
 ]
 
+Panels: TypeAlias = list["Axes"]
+"""The axes of one figure, row by row."""
+
 _BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
-_THRESHOLD: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (6, 3))}
 
 
 def norm_name(p: float) -> str:
@@ -55,7 +67,7 @@ def ratio_axis(ax: "Axes", rows: pd.DataFrame, columns: Sequence[str] = ()) -> N
     ratio = rows["ratio"]
     ax.set(xscale="log", xlim=(ratio.min() / 1.1, ratio.max() * 1.1))
     ax.set_xlabel("Features / samples, $m/n$")
-    ax.axvline(1, zorder=1, **_THRESHOLD)
+    ax.axvline(1, zorder=1, **THRESHOLD_LINE)
     if columns:
         values = rows.loc[(ratio - 1).abs() > 0.05, list(columns)].to_numpy()
         margin = (values.max() / values.min()) ** 0.07
@@ -64,14 +76,14 @@ def ratio_axis(ax: "Axes", rows: pd.DataFrame, columns: Sequence[str] = ()) -> N
 
 
 def finish(
-    axes: list["Axes"],
+    axes: Panels,
     titles: Sequence[str] = (),
     *,
     theory: bool = False,
     band: bool = False,
     columns: int = 4,
     powers: Sequence["Axes"] = (),
-) -> list["Axes"]:
+) -> Panels:
     """Letter and title the panels, and give the figure one legend below if it has none.
 
     ``theory`` and ``band`` add the keys to `series` and `bounds`. A panel that has a legend of its
@@ -80,8 +92,6 @@ def finish(
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
     from matplotlib.ticker import LogFormatterSciNotation, LogLocator
-
-    from overparam.plots import plain_log_ticks
 
     entries: dict[str, Any] = {}
     for ax in axes:
@@ -101,7 +111,7 @@ def finish(
         bar = Line2D([], [], color=BLACK, marker="|", markersize=9, mew=0.8, linestyle="none")
         entries["Simulated median and quartiles"] = (bar, point)
         entries["Theory"] = Line2D([], [], color=BLACK, linewidth=1.2)
-        entries["Interpolation threshold"] = Line2D([], [], **_THRESHOLD)
+        entries["Interpolation threshold"] = Line2D([], [], **THRESHOLD_LINE)
     if band:
         entries[f"Bounds from the {norm_name(2)} norm"] = Patch(color=GREY, **_BAND)
     figure = figure_of(axes[0])

@@ -1,16 +1,13 @@
 """On real data, error, coefficient norm and steepness all peak where the fit first interpolates."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_digits
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def run(full: bool = False, **options: Any) -> GalleryResult:
@@ -41,7 +38,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("fourier", table, caption, partial(_draw, curve))
 
 
-def _draw(curve: "op.Curve") -> list["Axes"]:
+def _draw(curve: op.Curve) -> drawing.Panels:
     axes = drawing.new_axes(3, size=(7.0, 7.4), sharex=True, height_ratios=[5, 2, 2])
     curve.plot(axes[0], norm_ax=axes[1], lipschitz_ax=axes[2])
     axes[0].legend().remove()

@@ -2,16 +2,13 @@
 
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 STYLES = {
     "adversarial": ("Adversarial training", drawing.PALETTE[0], "o", "-"),
@@ -49,7 +46,7 @@ def run(full: bool = False, seed: int = 0, **options: Any) -> GalleryResult:
     return GalleryResult("frontier", table, caption, partial(_draw, table))
 
 
-def _draw(table: pd.DataFrame) -> list["Axes"]:
+def _draw(table: pd.DataFrame) -> drawing.Panels:
     axes, titles = drawing.new_axes(2, 2, size=(8.0, 6.6), sharex=True), []
     panels = table.groupby(["signal", "p", "radius"], sort=False)
     for ax, ((signal, p, radius), panel) in zip(axes, panels, strict=True):

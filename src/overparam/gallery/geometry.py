@@ -1,16 +1,13 @@
 """The worst input is where the last level line of the error touches the ball."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 COEF = np.array([1.0, 2.0])
 CLEAN_ERROR = 1.0
@@ -34,7 +31,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("geometry", table, caption, partial(_draw, table))
 
 
-def _draw(table: pd.DataFrame) -> list["Axes"]:
+def _draw(table: pd.DataFrame) -> drawing.Panels:
     axes = drawing.new_axes(1, 3, size=(8.0, 3.4), sharey=True)
     blue, red = drawing.PALETTE[:2]
     angles = np.linspace(0, 2 * np.pi, 360, endpoint=False) + 1e-3

@@ -1,16 +1,13 @@
 """Under an l2 attack the adversarial risk peaks and descends again, inside a narrow band."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def run(full: bool = False, **options: Any) -> GalleryResult:
@@ -35,7 +32,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("l2", table, caption, partial(_draw, table))
 
 
-def _draw(table: pd.DataFrame) -> list["Axes"]:
+def _draw(table: pd.DataFrame) -> drawing.Panels:
     axes = drawing.new_axes(1, 2, size=(8.0, 4.2), sharey=True)
     for ax, (_, panel) in zip(axes, table.groupby("features", sort=False), strict=True):
         drawing.ratio_axis(ax, table, ["lower", "upper"])

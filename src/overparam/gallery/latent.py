@@ -1,16 +1,13 @@
 """Interpolating noise is harmless if the spectrum has a few strong directions and a flat tail."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 NOISE = 0.5
 
@@ -45,7 +42,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("latent", table, caption, partial(_draw, table, spectra))
 
 
-def _draw(table: pd.DataFrame, spectra: list["op.theory.BenignOverfitting"]) -> list["Axes"]:
+def _draw(table: pd.DataFrame, spectra: list[op.theory.BenignOverfitting]) -> drawing.Panels:
     axes = drawing.new_axes(2, 2, size=(8.0, 6.6))
     panels = table.groupby("features", sort=False)
     for top, bottom, (_, rows), spectrum in zip(axes[:2], axes[2:], panels, spectra, strict=True):

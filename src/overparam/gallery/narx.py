@@ -2,18 +2,12 @@
 
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
-from overparam.tables import read_columns
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from overparam.dynamics import NARXCurve
 
 
 def run(
@@ -71,7 +65,7 @@ def run(
 def _read_drives(path: str | PathLike[str]) -> tuple[list[Any], list[Any]]:
     """Return the input and the output of the two records."""
     try:
-        roles = read_columns(path, {"u": ["u11", "u12"], "y": ["z11", "z12"]}).columns
+        roles = op.read_columns(path, {"u": ["u11", "u12"], "y": ["z11", "z12"]}).columns
     except ValueError as error:
         raise ValueError(
             f"The recipe needs DATAUNIF.csv as it is published, with u11, u12, z11 and z12. {error}"
@@ -85,7 +79,7 @@ def _read_drives(path: str | PathLike[str]) -> tuple[list[Any], list[Any]]:
     return u, y
 
 
-def _draw(curve: "NARXCurve", name: str) -> list["Axes"]:
+def _draw(curve: op.NARXCurve, name: str) -> drawing.Panels:
     axes = curve.plot()
     axes[0].figure.suptitle(name, size="medium")
     return drawing.finish(axes, ["One step ahead", "Free run"])

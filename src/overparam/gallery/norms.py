@@ -6,7 +6,7 @@ logarithm for p = 1, where η(m) is what the features are divided by.
 
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,6 @@ import pandas as pd
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SCALINGS = {
     "none": "Unscaled",
@@ -56,7 +53,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("norms", table, caption, partial(_draw, table))
 
 
-def _draw(table: pd.DataFrame) -> list["Axes"]:
+def _draw(table: pd.DataFrame) -> drawing.Panels:
     axes = drawing.new_axes(5, 3, size=(8.0, 9.6), sharex=True, sharey="row")
     panels, titles = product(table["p"].unique(), SCALINGS), []
     for ax, (p, scaling) in zip(axes, panels, strict=True):

@@ -23,7 +23,7 @@ def grid(n_samples: int, full: bool, largest: int = 100, **options: Any) -> dict
     }
 
 
-def tabulate(curve: "op.Curve", figures: list[str], **labels: object) -> pd.DataFrame:
+def tabulate(curve: op.Curve, figures: list[str], **labels: object) -> pd.DataFrame:
     """Return a row per threat and size: ``labels``, then simulation beside theory.
 
     Each of ``figures`` has its median, its quartiles and its forecast, ``predicted_NAME``. The

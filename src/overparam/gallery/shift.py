@@ -1,16 +1,13 @@
 """A shift hurts when it moves variance into directions that the training data barely explored."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SHIFTS = ("easier", "none", "harder")
 
@@ -41,7 +38,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("shift", table, caption, partial(_draw, table))
 
 
-def _draw(table: pd.DataFrame) -> list["Axes"]:
+def _draw(table: pd.DataFrame) -> drawing.Panels:
     axes = drawing.new_axes(1, 2, size=(8.4, 4.0), sharey=True)
     for ax, (_, panel) in zip(axes, table.groupby("features", sort=False), strict=True):
         drawing.ratio_axis(ax, table, ["risk"])

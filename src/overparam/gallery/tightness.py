@@ -1,7 +1,7 @@
 """The upper bound on the l-infinity risk is tight when the fit is spread over the features."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,6 @@ import pandas as pd
 import overparam as op
 from overparam.gallery import GalleryResult, drawing
 from overparam.gallery.ratios import grid, tabulate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def run(full: bool = False, **options: Any) -> GalleryResult:
@@ -46,7 +43,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     return GalleryResult("tightness", table, caption, partial(_draw, table))
 
 
-def _draw(table: pd.DataFrame) -> list["Axes"]:
+def _draw(table: pd.DataFrame) -> drawing.Panels:
     axes = drawing.new_axes(2, 3, size=(8.0, 5.6), sharex=True, sharey="row", height_ratios=[2, 1])
     blue, red, green = drawing.PALETTE[:3]
     panels = table.groupby("features", sort=False)

@@ -14,6 +14,7 @@ from ._style import BLUE as BLUE
 from ._style import GREY as GREY
 from ._style import MARKERS as MARKERS
 from ._style import PALETTE as PALETTE
+from ._style import THRESHOLD_LINE as THRESHOLD_LINE
 from ._style import VERMILION as VERMILION
 from ._style import figure_files as figure_files
 from ._style import figure_names as figure_names

@@ -15,6 +15,7 @@ from overparam.plots._style import (
     GREY,
     MARKERS,
     PALETTE,
+    THRESHOLD_LINE,
     figure_of,
     literal,
     new_axes,
@@ -24,7 +25,6 @@ from overparam.plots._style import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_THRESHOLD: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (6, 3))}
 _THEORY: dict[str, Any] = {"linewidth": 1.3}
 _BAND: dict[str, Any] = {"linewidth": 0.8, "linestyle": ":"}
 _BOUND: dict[str, Any] = {"linewidth": 1.0, "linestyle": "--"}
@@ -192,7 +192,7 @@ class CurveFigure:
         low, high = ax.get_xlim()
         if self.threshold is not None and low <= self.threshold <= high:
             label = None if ax.get_legend() else f"Interpolation threshold ({self.threshold:,})"
-            ax.axvline(self.threshold, label=label, zorder=1, **_THRESHOLD)
+            ax.axvline(self.threshold, label=label, zorder=1, **THRESHOLD_LINE)
         plain_log_ticks(ax)
 
     def _rows(self, table: Any, threat: str | None = None) -> Any:
