@@ -108,7 +108,7 @@ TO_FILL_IN = [
     (
         csv(["Ѓорче", *HEADER[1:]], *ROWS, encoding="cp1251"),
         {},
-        "give encoding=",
+        "name its encoding",
         {"encoding": "cp1251"},
     ),
     (csv(*LABELLED), {"transpose": True}, "leave out transpose=True", {}),

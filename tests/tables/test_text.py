@@ -57,7 +57,6 @@ SAVED_AS = {
     "spaces after commas": text(", "),
     "byte-order mark": text().encode("utf-8-sig"),
     "utf-16": text("\t").encode("utf-16"),
-    "utf-16 without a mark": text().encode("utf-16-le"),
     "windows": text(";", ",").replace("\n", "\r\n").encode("cp1252"),
     "old mac": text().replace("\n", "\r"),
     "titles": "Run 3, Monday\nOperator: Kim\n\n" + text(),
@@ -134,6 +133,14 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, option, set
     with pytest.raises(ValueError, match=option):
         read_table(save(content), "last")
     assert_array_equal(read_table(save(content), "last", **settings).y, y)
+
+
+@pytest.mark.parametrize("names", [NAMES, ["a", "y", "b"]])
+def test_utf16_without_a_mark_needs_its_name(names, save):
+    path = save(text(names=names).encode("utf-16-le"))
+    with pytest.raises(ValueError, match="encoding='utf-16-le'"):
+        read_table(path, "y")
+    assert read_table(path, "y", encoding="utf-16-le").feature_names == (names[0], names[2])
 
 
 def test_encoding_can_be_given(save):
@@ -277,6 +284,12 @@ ROWS = np.random.default_rng(0).random((9, 5)).round(2)
         "pending,pending,pending,pending,pending",
         "None,None,None,None,None",
         "failed,,,,",
+        "sample lost,,,,",
+        "<LOD,spilled,oops,late,bad",
+        "<LOD,<LOD,<LOD,300,1200",
+        "below LOD,low,low,BLD,high",
+        ">ULOQ,sat.,sat.,OVER,OVER",
+        "oops,NA,NA,NA,late",
     ],
 )
 def test_a_first_row_with_words_is_reported_like_any_other(row, names, save):
@@ -326,6 +339,46 @@ def test_long_identifiers_stay_apart(start, save):
 def test_the_only_accent_may_come_late(encoding, save):
     path = save(("x,y,site\n" + "1.5,2,Oslo\n" * 5000 + "2.5,3,Malmö\n").encode(encoding))
     assert read_table(path, "y", one_hot="site").feature_names[1] == "site=Malmö"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("content", ["1.5\n", "%\n1.\n?\n$3\n", "ÅÄÖ ± #\n5% $3 .\n", "naïve;#\n"])
+def test_text_that_is_no_prose_is_decoded(content, encoding):
+    assert _text.as_utf8(content.encode(encoding), None) == content.encode()
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+def test_utf8_is_never_taken_for_another_encoding(content):
+    data = f"{content}\n".encode()
+    assert _text.as_utf8(data, None) == data
+
+
+@pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", ","), (" ", ".")])
+@pytest.mark.parametrize("flaw", [None, "NA", "<LOD", "True"])
+@pytest.mark.parametrize("label", ["s{}", '"s{}, a; b"'])
+def test_a_wide_table_is_read_like_a_narrow_one(separator, decimal, flaw, label, save, monkeypatch):
+    monkeypatch.setattr(_text, "_STACKED_CELLS", 1500)
+    values = np.random.default_rng(0).normal(size=(7, 600))
+    rows = [[repr(value).replace(".", decimal) for value in row] for row in values.tolist()]
+    rows[4][300] = flaw or rows[4][300]
+    lines = [["name", *(f"x{column}" for column in range(600)), "site"]]
+    lines += [[label.format(number), *row, "north"] for number, row in enumerate(rows)]
+    path = save("".join(separator.join(line) + "\n" for line in lines))
+    table = read_table(path, "x0", index="name", missing="mean")
+    values[4, 300] = np.nan if flaw else values[4, 300]
+    assert_array_equal(np.c_[table.y, table.X_raw], values)
+    assert table.index[6] == label.format(6).strip('"')
+    if flaw:
+        with pytest.raises(ValueError, match="row 6, column 'x300'"):
+            read_table(path, "x0")
+
+
+def test_a_header_that_is_data_can_be_disowned(save):
+    path = save(f"the,vial,was,too,small\n{text(names=None, values=ROWS)}")
+    with pytest.raises(ValueError, match="header_row=0"):
+        read_table(path, 5)
+    assert_array_equal(read_table(path, 5, header_row=0, missing="drop").y, ROWS[:, -1])
 
 
 def test_a_column_mostly_below_the_detection_limit_is_still_numeric(save):

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -94,6 +95,14 @@ class Cells:
         """Return the columns with these names, forgiving letter case and stray spaces."""
         return list(dict.fromkeys(column for name in names for column in self._find(name)))
 
+    def find_present(self, names: Iterable[str]) -> list[int]:
+        """Return the columns of those names that the table has; others may be another file's."""
+        found = []
+        for name in names:
+            with suppress(ValueError):
+                found += self._find(name)
+        return found
+
     def _find(self, name: str) -> list[int]:
         if name in self._by_name:
             return self._by_name[name]
@@ -114,6 +123,8 @@ class Cells:
             error = ValueError(f"{name!r} names {what}; if it is a feature or target, {advice}.")
         elif self.header is None:
             error = ValueError(f"{error} No header was found, so columns go by their position.")
+        elif name.isdecimal() and 0 < int(name) <= len(self.names):
+            error = ValueError(f"{error} If these names are data, use {option('header_row', 0)}.")
         raise error
 
     def numbers(self, columns: Sequence[int]) -> Array:

@@ -32,6 +32,7 @@ from overparam.tables._numbers import (
     is_failure,
     is_missing,
     is_monotone,
+    is_never_a_name,
     plain_numbers,
 )
 
@@ -283,7 +284,8 @@ class _Body:
         """Return whether a row with words in place of numbers is data all the same."""
         shown = self.numeric_cells(cells)
         words, numbers = list(filter(_is_word, shown)), _numbers_in(shown)
-        if self.has_usual_label(cells):
+        n_marked_missing = sum(is_missing(cell) and bool(cell.strip("-")) for cell in shown)
+        if self.has_usual_label(cells) or any(map(is_never_a_name, words)) or n_marked_missing > 1:
             return True
         if numbers and not self.has_usual_numbers(cells):
             return False

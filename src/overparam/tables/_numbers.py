@@ -23,9 +23,16 @@ _NO_PLAIN_WORD = re.compile(
     r"\0(?![A-MO-Za-mo-z])[-+−－(\s]*+"
     r"(?:[\d.,．'’\s]*+(?:[eE][-+−－]?\d+|[-)])?|(?i:[#<]?n/?a[n>]?|null|inf|infinity)|\?)\s*+\0"
 )
+# No column has such a name, whereas "error", "Nd" and "<2" may be names.
+_NEVER_A_NAME = re.compile(
+    r"#[A-Z/0]+[!?]|(?:[<>≤≥]=?|below|above)\s*(?:[lu]{0,2}o[dq]|[mi]?[dqr]l|limit)"
+    r"|not (?:detected|measured|determined)",
+    re.IGNORECASE,
+)
 _FAILURE = re.compile(
-    r"#[A-Z/0]+[!?]|[<>≤≥]=?\s*(?:[-\d.,]+(?:e-?\d+)?|[a-z]{2,4})|n[./]?\s?[dqa]\.?|[blu]{0,2}lo[dq]"
-    r"|b[dq]l|blq|err(?:or)?|fail(?:ed)?|missing|invalid|overflow|undetermined|not detected|trace",
+    rf"{_NEVER_A_NAME.pattern}|[<>≤≥]=?\s*(?:[-\d.,]+(?:e-?\d+)?|[a-z]{{2,4}})|n[./]?\s?[dqa]\.?"
+    r"|[blu]{0,2}lo[dq]|b[dq]l|bl[dq]|err(?:or)?|fail(?:ed)?|missing|invalid|overflow|undetermined"
+    r"|trace|(?:sample )?lost",
     re.IGNORECASE,
 )
 _DECORATED = re.compile(r"[(<>$€£¥]?\s*[-−+]?[$€£¥]?\d+([.,]\d+)?\s*(?P<unit>[^\d\s][^\d]{0,7})?")
@@ -39,6 +46,11 @@ def number_label(value: float) -> str:
 def is_failure(cell: str) -> bool:
     """Return whether the cell is what a laboratory or spreadsheet writes for a lost number."""
     return bool(_FAILURE.fullmatch(cell.strip()))
+
+
+def is_never_a_name(cell: str) -> bool:
+    """Return whether the cell, such as ``<LOD``, shows that its row is data."""
+    return bool(_NEVER_A_NAME.fullmatch(cell.strip()))
 
 
 def is_missing(cell: str) -> bool:

@@ -2,19 +2,25 @@
 
 import csv
 import io
-import math
+import os
 import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from overparam._arrays import slices
+from overparam._memory import workers_that_fit
 from overparam._options import option
-from overparam.tables._cells import LARGEST_EXACT_INTEGER, Cells
+from overparam._typing import Array
+from overparam.tables._cells import LARGEST_EXACT_INTEGER, Cells, Texts
 from overparam.tables._format import FileFormat, require_table
 from overparam.tables._layout import (
     COMMENT,
@@ -27,13 +33,12 @@ from overparam.tables._layout import (
 )
 from overparam.tables._numbers import MISSING, could_be_number, find_notation, is_missing
 
-# Tables hold too few words to tell more encodings apart. Their text is far messier than prose, so
-# none is refused for that, and short samples keep one odd name from outweighing the numbers.
+# Scored as prose, a table such as "1.5" reads better in UTF-16 than in UTF-8. With no sample to
+# score, the first encoding that fits is taken: that of a byte order mark, UTF-8 or Windows-1252.
 _DECODING: dict[str, Any] = {
-    "cp_isolation": ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"],
-    "threshold": math.inf,
-    "steps": 20,
-    "chunk_size": 16,
+    "cp_isolation": ["utf_8", "utf_16", "utf_32", "cp1252"],
+    "steps": 1,
+    "chunk_size": 0,
     "preemptive_behaviour": False,
 }
 
@@ -43,14 +48,16 @@ _SNIFFED_CELLS = 12
 _HEAD_BYTES = 2**16  # of the top rows; those of a wide table are slow to split
 _LEAST_HEAD_ROWS = 10
 _LAST_COMMENTS = 10  # of those at the top of a file, so many may be its header
-_GEO_KEY = re.compile(
-    r"![A-Za-z]+_[a-z]|\^[A-Z]+ ="
-)  # such lines may have a number for each column
+_GEO_KEY = re.compile(r"![A-Za-z]+_[a-z]|\^[A-Z]+ =")  # such a line may have a number per column
 
 # pandas reads a block at a time, which bounds its memory. It pays for each column of each block,
 # so a wide table gets larger blocks.
 _BLOCK_BYTES = 2**22
 _BLOCK_BYTES_PER_COLUMN = 2**13
+_WIDE = 500  # with more columns, paying for each costs more than stacking them
+_MARGIN = 8  # columns at each side of a wide table, where its labels are
+_STACKED_CELLS = 2**18  # at a time
+_MOST_THREADS = 4  # beyond this, one thread cannot collect the blocks as fast as they are parsed
 _PANDAS_BYTES_PER_CELL = 48  # its text, its place in that text, and two copies of its number
 _MISSING = sorted({*MISSING, *map(str.upper, MISSING), "NaN"})
 # Before 3.1, pandas drops digits unless it is told not to.
@@ -66,7 +73,7 @@ def as_utf8(data: bytes, encoding: str | None) -> bytes:
     if encoding is None and (found := from_bytes(data, **_DECODING).best()):
         encoding = found.encoding
         # Such a file is in UTF-8 as it stands, and a large one is slow to copy.
-        data = data if encoding in ("ascii", "utf_8") else found.output()
+        data = data if encoding == "utf_8" else found.output()
     elif encoding is not None:
         try:
             data = data.decode(encoding).encode()
@@ -84,8 +91,9 @@ def as_utf8(data: bytes, encoding: str | None) -> bytes:
         raise ValueError(f"Row {row} has a zero byte; save the file again.")
     if encoding is None or zero >= 0 or (b"\n" not in data and not data.isascii()):
         raise ValueError(
-            "This is not text in UTF-8, UTF-16 or Windows-1252; give the file the extension of "
-            f"its format, give {option('encoding')} if it is other text, or save it as CSV."
+            "This is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark; give the "
+            "file the extension of its format, or save it as CSV. If it is other text, name its "
+            f"encoding, as in {option('encoding', 'utf-16-le')}."
         )
     if not data:
         raise ValueError("The file is empty; give a file with rows of numbers.")
@@ -115,10 +123,12 @@ def read_text(
 
     blocks = list(_blocks(text, layout))
     builder = CellsBuilder(layout, notation, sum(len(block.rows) for block in blocks), labels)
-    for block in blocks:
-        if not _add_block(builder, block, separator):
-            builder.add_rows(_records(_lines(text, block.start), block.rows.start, separator))
-            break
+    with _parsing(blocks, builder, separator) as results:
+        for block, parsed in zip(blocks, results, strict=True):
+            if parsed is None:
+                builder.add_rows(_records(_lines(text, block.start), block.rows.start, separator))
+                break
+            _add_block(builder, block, parsed, separator)
     cells = builder.finish(file_format)
     cells.separator = separator if notation.decimal == "," else None
     return cells
@@ -212,6 +222,7 @@ def _refuse_split_decimals(lines: list[str], separator: str, header: list[str] |
 class _Block(NamedTuple):
     """Whole lines of data, from the byte ``start`` of a file."""
 
+    file: bytes
     start: int
     text: memoryview
     rows: range
@@ -224,67 +235,144 @@ def _blocks(text: bytes, layout: Layout) -> Iterator[_Block]:
         end = text.find(b"\n", start + size) + 1 or len(text)
         part = memoryview(text)[start:end]
         n_lines = int(np.count_nonzero(np.asarray(part) == ord("\n")))  # faster than bytes.count
-        yield _Block(start, part, range(row, row + n_lines))
+        yield _Block(text, start, part, range(row, row + n_lines))
         start, row = end, row + n_lines
 
 
-def _add_block(builder: CellsBuilder, block: _Block, separator: str) -> bool:
-    """Add a block through pandas, or return False if pandas cannot tell its rows.
+class _Parsed(NamedTuple):
+    """A row for each line of a block."""
 
-    That is so where a row is too long, or a quoted cell spans lines.
-    """
-    layout, first, n_lines = builder.layout, block.rows.start, len(block.rows)
-    if not separator.isascii() or separator == builder.notation.decimal:
-        return False
-    require_table(n_lines, layout.width, _PANDAS_BYTES_PER_CELL)
-    # A row of zeros sets the width, and keeps truth values from losing their spelling.
-    text = (separator.join("0" * layout.width) + "\n").encode() + block.text
+    values: Array
+    texts: dict[int, Texts]  # the columns that are left to parse, with "" in each gap
+
+
+@contextmanager
+def _parsing(
+    blocks: list[_Block], builder: CellsBuilder, separator: str
+) -> Iterator[Iterator[_Parsed | None]]:
+    """Give the result of `_parse` for each block, in order. pandas can use several threads."""
+    parse = partial(_parse, builder=builder, separator=separator)
+    n_cells = builder.layout.width * max((len(block.rows) for block in blocks), default=0)
+    n_threads = min(len(blocks), os.cpu_count() or 1, _MOST_THREADS)
+    if n_threads > 1:
+        n_threads = workers_that_fit(n_threads, _PANDAS_BYTES_PER_CELL * n_cells)
+    if n_threads <= 1:
+        yield map(parse, blocks)
+        return
+    pool = ThreadPoolExecutor(n_threads)
     try:
-        frame = pd.read_csv(
+        yield pool.map(parse, blocks)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _parse(block: _Block, builder: CellsBuilder, separator: str) -> _Parsed | None:
+    """Return None if a row is too long, or a quoted cell spans lines."""
+    if not separator.isascii() or separator == builder.notation.decimal:
+        return None
+    is_wide = builder.layout.width > _WIDE
+    stacked = _parse_stacked(block, builder, separator) if is_wide else None
+    return stacked or _parse_by_column(block, builder, separator)
+
+
+def _read_csv(text: bytes, separator: str, decimal: str, **options: Any) -> pd.DataFrame | None:
+    try:
+        return pd.read_csv(
             io.BytesIO(text),
             header=None,
             sep=r"\s+" if separator == " " else separator,
-            decimal=builder.notation.decimal,
-            converters=dict.fromkeys(builder.verbatim, str),
+            decimal=decimal,
             na_values=_MISSING,
             keep_default_na=False,
-            skip_blank_lines=False,
             skipinitialspace=b" " in text,  # it makes pandas a third slower
             low_memory=False,
             **_EVERY_DIGIT,
+            **options,
         )
     except (pd.errors.ParserError, OverflowError):
-        return False
-    if frame.shape != (1 + n_lines, layout.width):
-        return False
+        return None
+
+
+def _parse_stacked(block: _Block, builder: CellsBuilder, separator: str) -> _Parsed | None:
+    """Give pandas the cells between the margins as one column; None if they are not all numbers.
+
+    That takes half the time and half the memory of a wide DataFrame.
+    """
+    width, mark = builder.layout.width, separator.encode()
+    inner, margins = range(_MARGIN, width - _MARGIN), []
+    if any(column in inner for column in builder.verbatim):
+        return None
+    values = np.empty((len(block.rows), width))
+    file = io.BytesIO(block.file)
+    file.seek(block.start)
+    for rows in slices(len(values), 1 + _STACKED_CELLS // width):
+        stack = [b"0.0"]  # keeps truth values from passing for numbers
+        for line in islice(file, len(values[rows])):
+            if line.count(mark) != width - 1:
+                return None
+            *left, rest = line.split(mark, _MARGIN)
+            middle, *right = rest.rsplit(mark, _MARGIN)
+            stack.append(middle.replace(mark, b"\n"))
+            margins.append(mark.join(left + right).decode()[:-1])
+        text, decimal = b"\n".join([*stack, b""]), builder.notation.decimal
+        frame = _read_csv(text, separator, decimal, skip_blank_lines=separator == " ")
+        shape = (1 + len(values[rows]) * len(inner), 1)
+        if frame is None or frame.shape != shape or frame[0].dtype != np.float64:
+            return None
+        numbers = frame[0].to_numpy()[1:]
+        if (numbers >= LARGEST_EXACT_INTEGER).any():
+            return None
+        values[rows, inner.start : inner.stop] = numbers.reshape(-1, len(inner))
+    outer = [cells for _, cells in _records(margins, block.rows.start, separator)]
+    if len(outer) != len(values) or any(len(cells) != 2 * _MARGIN for cells in outer):
+        return None
+    columns = [*range(inner.start), *range(inner.stop, width)]
+    return _Parsed(values, dict(zip(columns, np.array(outer, dtype=object).T, strict=True)))
+
+
+def _parse_by_column(block: _Block, builder: CellsBuilder, separator: str) -> _Parsed | None:
+    width = builder.layout.width
+    require_table(len(block.rows), width, _PANDAS_BYTES_PER_CELL)
+    # A row of zeros sets the width, and keeps truth values from losing their spelling.
+    frame = _read_csv(
+        (separator.join("0" * width) + "\n").encode() + block.text,
+        separator,
+        builder.notation.decimal,
+        converters=dict.fromkeys(builder.verbatim, str),
+        skip_blank_lines=False,
+    )
+    if frame is None or frame.shape != (1 + len(block.rows), width):
+        return None
     kinds = np.array([dtype.kind for dtype in frame.dtypes.tolist()])
     is_text, is_whole = ~np.isin(kinds, list("fiu")), np.isin(kinds, list("iu"))
-    numeric = frame.copy(deep=False)
-    for column in np.flatnonzero(is_text).tolist():
-        numeric[column] = np.nan
-    values, numbers = numeric.to_numpy(np.float64)[1:], np.arange(first, first + n_lines)
+    columns = {column: frame[column] for column in np.flatnonzero(is_text).tolist()}
+    for column in columns:
+        frame[column] = np.nan
+    values = frame.to_numpy(np.float64)[1:]
     if is_whole.any():
-        is_text |= is_whole & (values.max(axis=0) >= LARGEST_EXACT_INTEGER)
-    unparsed = {
-        column: frame[column].astype(str).to_numpy(object, na_value="")[1:].copy()
-        for column in np.flatnonzero(is_text).tolist()
-    }
+        is_long = is_whole & (values.max(axis=0) >= LARGEST_EXACT_INTEGER)
+        columns |= {column: frame[column] for column in np.flatnonzero(is_long).tolist()}
+    texts = {c: cells.astype(str).to_numpy(object, na_value="")[1:] for c, cells in columns.items()}
+    return _Parsed(values, {column: cells.copy() for column, cells in texts.items()})
 
+
+def _add_block(builder: CellsBuilder, block: _Block, parsed: _Parsed, separator: str) -> None:
+    (values, texts), first = parsed, block.rows.start
+    numbers = np.arange(first, block.rows.stop)
     # pandas pads blank lines, comments and short rows, so rows that end in a gap are looked at.
-    last = layout.least_width - 1
-    ends_in_gap = unparsed[last] == "" if last in unparsed else np.isnan(values[:, last])
+    last = builder.layout.least_width - 1
+    ends_in_gap = texts[last] == "" if last in texts else np.isnan(values[:, last])
     if ends_in_gap.any():
         rows, lines = np.flatnonzero(ends_in_gap).tolist(), str(block.text, "utf-8").split("\n")
         records = _records((lines[row] for row in rows), first, separator)
-        is_data = np.ones(n_lines, dtype=bool)
+        is_data = np.ones(len(numbers), dtype=bool)
         is_data[rows] = [
             builder.is_data(first + row, cells)
             for row, (_, cells) in zip(rows, records, strict=True)
         ]
         values, numbers = values[is_data], numbers[is_data]
-        unparsed = {column: texts[is_data] for column, texts in unparsed.items()}
-    builder.add_block(numbers, values, unparsed)
-    return True
+        texts = {column: cells[is_data] for column, cells in texts.items()}
+    builder.add_block(numbers, values, texts)
 
 
 def _records(lines: Iterable[str], first: int, separator: str) -> Iterator[Record]:
