@@ -31,6 +31,8 @@ def write(tmp_path):
     [
         ("sample_id", 1001 + ROWS),
         ("q", ROWS),
+        ("q", 5 * ROWS),
+        ("q", 4 - ROWS / 10),
         ("q", 500.0 - ROWS),
         ("q", RNG.permutation(N) + 7),
         ("q", np.delete(np.arange(N + 5), [3, 9, 10, 22, 31])),
@@ -65,10 +67,8 @@ def test_identifiers_are_left_out_named_and_can_be_kept(write, name, values):
         ("year", 1980 + ROWS),
         ("rank", RNG.permutation(N) + 1),
         ("wavelength", 1100 + 2 * ROWS),
-        ("q", 5 * ROWS),
         ("q", SCATTERED),
         ("q", np.sort(SCATTERED)),
-        ("q", ROWS / 10),
         ("q", ROWS % 8),
         ("price", 700_000 + np.sort(SCATTERED)),
         ("ID", RNG.random(N)),
@@ -85,6 +85,15 @@ def test_identifiers_are_left_out_named_and_can_be_kept(write, name, values):
 )
 def test_measurements_stay_features(write, name, values):
     assert read_table(write({name: values}), "y").feature_names == ("a", "b", name)
+
+
+@pytest.mark.parametrize("setting", [5 * ROWS, ROWS / 10])
+@pytest.mark.parametrize("noise", [0, 0.1, 3])
+def test_a_setting_in_even_steps_stays_a_feature(setting, noise, tmp_path):
+    a, error = np.random.default_rng(0).normal(size=(2, N))
+    frame = pd.DataFrame({"a": a, "q": setting, "y": ROWS + ROWS**2 / 50 + noise * error})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert read_table(tmp_path / "t.csv", "y").feature_names == ("a", "q")
 
 
 def test_a_counter_needs_no_header(write):
@@ -129,9 +138,61 @@ def test_subjects_outrank_their_samples_and_a_row_without_one_stands_alone(write
     assert table.groups[:6].tolist() == [0, 1, 2, 2, 3, 3]
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "labels"),
+    [
+        ("subject", "sample", ROWS % 5),
+        ("id", "sample", ROWS % 5),
+        ("id", "sample_id", ROWS // 5 * 3 + ROWS % 5 // 2),
+        ("patient", "id", ROWS % 10),
+    ],
+)
+def test_a_number_within_each_subject_gives_no_groups(write, name, other, labels):
+    assert_array_equal(read_table(write({other: labels, name: ROWS // 5}), "y").groups, ROWS // 5)
+
+
+def write_visits(name, subjects, labels):
+    """Write three noisy visits of each subject."""
+    values = np.repeat(subjects, 3, axis=0)
+    values = values + 0.3 * np.random.default_rng(len(name)).normal(size=values.shape)
+    frame = pd.DataFrame(values).add_prefix("x").assign(id=np.repeat(labels, 3))
+    frame.to_csv(name, index=False)
+    return name
+
+
+@pytest.mark.parametrize("n_test", [6, 12])
+def test_a_test_file_may_number_its_subjects_anew(n_test, cli):
+    subjects = np.random.default_rng(0).normal(size=(12 + n_test, 6))
+    train = write_visits("train.csv", subjects[:12], 1 + np.arange(12))
+    options = ["--target", "x0", "--model", "min-norm", "--json", "--test"]
+    anew = cli("audit", train, *options, write_visits("a.csv", subjects[12:], 1 + ROWS[:n_test]))
+    apart = cli("audit", train, *options, write_visits("b.csv", subjects[12:], 50 + ROWS[:n_test]))
+    assert json.loads(anew.out)["models"] == json.loads(apart.out)["models"]
+    assert "numbered anew" in anew.err
+    named = read_table(train, "x0", groups="id")
+    assert set(named.read_matching("a.csv").group_labels) <= set(named.group_labels)
+
+
+@pytest.mark.parametrize("tested", [ROWS[:12], ROWS[:3], ROWS[7:8]])
+def test_subjects_in_both_files_keep_their_labels(tested, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subjects = np.random.default_rng(0).normal(size=(12, 6))
+    table = read_table(write_visits("train.csv", subjects, ROWS[:12]), "x0")
+    test = table.read_matching(write_visits("test.csv", subjects[tested], tested))
+    assert set(test.group_labels) == set(map(str, tested))
+
+
+def test_rows_without_a_subject_are_not_the_same_in_two_files(write):
+    table = read_table(write({"subject": np.where(ROWS < 2, np.nan, ROWS // 4)}), "y")
+    test = table.read_matching(write({"subject": np.where(ROWS < 2, np.nan, 99)}, "test.csv"))
+    assert set(table.group_labels).isdisjoint(test.group_labels)
+
+
 def test_replicates_of_noise_do_not_beat_the_mean(cli):
     rng = np.random.default_rng(0)
     values = np.repeat(rng.normal(size=(15, 61)), 4, axis=0) + 0.05 * rng.normal(size=(60, 61))
+    # Readings this far apart are not recognised as replicates without their labels.
+    values[:, 1:] += 0.3 * rng.normal(size=(60, 60))
     frame = pd.DataFrame(values).add_prefix("x").assign(subject=np.arange(60) // 4)
     frame.sample(frac=1, random_state=0).to_csv("t.csv", index=False)
     command = ["audit", "t.csv", "--target", "x0", *DIRECTLY]

@@ -181,3 +181,11 @@ def test_plink_markers_meet_their_phenotypes(ids, drop, header):
     table = read_table("g.raw", target_file="p.txt", drop=drop, missing="drop")
     assert_array_equal(np.c_[table.X, table.y], np.delete(np.c_[markers, A], [0, 3], axis=0))
     assert table.groups is None
+
+
+def test_shuffled_counts_from_zero_and_from_one_are_not_matched(tmp_path):
+    rows = np.random.default_rng(0).permutation(12)
+    (tmp_path / "x.csv").write_text("id,a\n" + "".join(f"{n},{n * n}.5\n" for n in range(12)))
+    (tmp_path / "y.csv").write_text("id,y\n" + "".join(f"{n + 1},{n}.25\n" for n in rows))
+    with pytest.raises(ValueError, match="not labelled like"):
+        read_table(tmp_path / "x.csv", target_file=tmp_path / "y.csv")

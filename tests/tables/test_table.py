@@ -211,13 +211,13 @@ def test_twins_match_on_the_cells_that_are_present():
     assert_allclose(table.X[:, table.frozen].sum(axis=1), 1)
 
 
-def test_rows_are_taken_with_all_that_describes_them():
+def test_a_table_pickles_with_all_that_describes_its_rows():
     text = "id,lot,date,a,y\np,u,2024-01-03,1,5\nq,v,2024-01-01,,6\nr,u,2024-01-02,7,8\n"
     table = read_table(save("t.csv", text), "y", index="id", groups="lot", missing="mean")
-    part = pickle.loads(pickle.dumps(table.take(table.time_order[:2])))
-    assert (part.index.tolist(), part.group_labels.tolist()) == (["q", "r"], ["v", "u"])
-    assert_array_equal(np.c_[part.X, part.X_raw, part.y], [[4, np.nan, 6], [7, 7, 8]])
-    assert (np.diff(part.times).item(), part.description.n_rows) == (86_400, 2)
+    copy = pickle.loads(pickle.dumps(table))
+    assert (copy.index.tolist(), copy.group_labels.tolist()) == (list("pqr"), list("uvu"))
+    assert_array_equal(np.c_[copy.X, copy.X_raw, copy.y], [[1, 1, 5], [4, np.nan, 6], [7, 7, 8]])
+    assert np.diff(copy.times).tolist() == [-2 * 86_400, 86_400]
 
 
 @pytest.mark.parametrize("seed", range(5))

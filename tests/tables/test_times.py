@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from overparam import read_table
+from overparam.splits import Dependence
 
 N = 45
 ROWS = np.arange(N)
@@ -14,6 +15,10 @@ MONTHS = pd.date_range("2019-03-01", periods=N, freq="MS")
 HOURS = pd.date_range("2024-02-28", periods=N, freq="h")
 ORDERS = [ROWS, ROWS[::-1], np.random.default_rng(0).permutation(N)]
 NOISE = np.random.default_rng(1).random(N)
+
+
+def time_order(table):
+    return Dependence(table.X, table.y, times=table.times).in_time_order
 
 
 @pytest.fixture
@@ -57,7 +62,7 @@ def test_dates_are_no_features_and_order_the_rows(read, columns):
     for order in ORDERS:
         table = read(columns, order)
         assert table.feature_names == ("a",)
-        assert_array_equal(table.y[table.time_order], ROWS)
+        assert_array_equal(table.y[time_order(table)], ROWS)
 
 
 @pytest.mark.parametrize(
@@ -74,19 +79,19 @@ def test_a_time_axis_orders_the_rows_and_stays_a_feature(read, columns):
     for order in ORDERS:
         table = read(columns, order)
         assert table.feature_names == (*columns, "a")
-        assert_array_equal(table.y[table.time_order], ROWS)
+        assert_array_equal(table.y[time_order(table)], ROWS)
 
 
 @pytest.mark.parametrize("order", ORDERS[:2])
 @pytest.mark.parametrize("per_day", [24, 9])
 def test_times_of_day_run_on_into_the_next_day(read, order, per_day):
     table = read({"clock": [f"{row % per_day}:30" for row in ROWS]}, order)
-    assert_array_equal(table.y[table.time_order], ROWS)
+    assert_array_equal(table.y[time_order(table)], ROWS)
 
 
 def test_the_rows_of_one_day_run_backwards_in_a_file_that_does(read):
     table = read({"date": DAYS[ROWS // 3]}, ROWS[::-1])
-    assert_array_equal(table.y[table.time_order], ROWS)
+    assert_array_equal(table.y[time_order(table)], ROWS)
 
 
 @pytest.mark.parametrize(
@@ -110,9 +115,9 @@ def test_measurements_are_not_taken_for_the_time(read, name, values):
 
 def test_the_time_can_be_named_kept_dropped_or_turned_off(read):
     columns = {"date": 45_352 + ROWS, "depth": -(ROWS**2)}
-    assert_array_equal(read(columns, time="Depth").time_order, ROWS[::-1])
+    assert_array_equal(time_order(read(columns, time="Depth")), ROWS[::-1])
     assert read(columns, keep="date").feature_names == ("date", "depth", "a")
-    assert_array_equal(read(columns, drop="date").time_order, ROWS)
+    assert_array_equal(time_order(read(columns, drop="date")), ROWS)
     assert read(columns, time=False).times is None
 
 

@@ -115,7 +115,10 @@ class Dependence:
     @cached_property
     def in_time_order(self) -> Indices:
         """All rows, earliest first."""
-        return np.argsort(self.times, kind="stable")
+        rows = np.arange(len(self.times))
+        # In a table with the newest row first, the rows of one day run backwards too.
+        rows = rows[::-1] if (np.diff(self.times) <= 0).all() else rows
+        return rows[np.argsort(self.times[rows], kind="stable")]
 
     @cached_property
     def first_rows(self) -> Indices:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from overparam._typing import Array
-from overparam.tables._cells import Cells
+from overparam.tables._cells import Cells, Texts
 from overparam.tables._times import is_sorted, name_words
 
 
@@ -52,6 +53,10 @@ _MOST_COUNTERS = 3  # a table with more such columns holds ranks or a design
 _MOST_NAMED = 10  # more columns such as ID_1, ID_2, ... are named after what they measure
 _SMALLEST_SERIAL = 1000  # measurements are often whole numbers of up to three digits
 _FALSE_ALARMS = 1e-3  # the chance, in one table, of taking a measurement for a counter
+_CHANCE_LIKENESS = 0.01  # how often unrelated subjects with one label are taken for the same
+_COMPARED_SUBJECTS = 200  # enough to show any likeness that matters
+_FEWEST_SORTED_ROWS = 20  # fewer do not show whether a target's steps are ragged
+_RAGGED = 1.7  # the usual ratio of one step to the next is 3 in a sorted sample, and 1 on a curve
 _TOP_ROWS = 20  # enough to rule out most columns at a glance
 
 
@@ -75,16 +80,76 @@ def find_identifiers(cells: Cells, columns: Sequence[int]) -> dict[int, str]:
     return dict.fromkeys(named, "an identifier") | dict.fromkeys(counters, "a counter")
 
 
+def find_row_numbers(cells: Cells, columns: Sequence[int], targets: Sequence[int]) -> list[int]:
+    """Return the columns in even steps of any size, if the rows were sorted by a target.
+
+    Otherwise 0, 10, 20, ... is more likely a setting of the experiment.
+    """
+    if not any(_was_sorted(_present(cells.values[:, target])) for target in targets):
+        return []
+    likely = np.asarray(columns, dtype=np.intp)
+    for rows in (slice(_TOP_ROWS), slice(None)):
+        with np.errstate(invalid="ignore", over="ignore"):
+            steps = np.diff(cells.values[rows, likely], axis=0)
+            likely = likely[np.isclose(steps, steps[0], atol=0).all(axis=0) & (steps[0] != 0)]
+    return [column for column in likely.tolist() if not is_measured(cells.names[column])]
+
+
+def _was_sorted(values: Array) -> bool:
+    """Return whether values are in order by sorting, and not because they follow a curve."""
+    if len(values) < _FEWEST_SORTED_ROWS or not is_sorted(values):
+        return False
+    log_steps = np.log(np.diff(np.unique(values)))
+    is_varied = 2 * len(log_steps) > _FEWEST_SORTED_ROWS
+    return is_varied and bool(np.median(np.abs(np.diff(log_steps))) > np.log(_RAGGED))
+
+
 def find_subjects(cells: Cells, columns: Iterable[int]) -> int | None:
     """Return the column that says which rows were measured on one subject or sample, if any."""
-    found = []
+    found = {}
     for column in _with_names_like(_SAYS_SUBJECT, cells, columns):
-        labels = list(filter(None, cells.labels(column)))
+        texts = cells.texts.get(column)
+        if texts is not None and len(set(texts.tolist())) == len(texts):
+            continue  # the usual case, and much quicker than tidying every label
+        labels = pd.Series(cells.labels(column)).replace("", None)
         is_label = cells.is_text(column) or _is_whole(_present(cells.values[:, column]))
-        if is_label and _FEWEST_SUBJECTS <= len(set(labels)) < len(labels):
-            found.append((len(set(labels)), cells.names[column], column))
-    # Subjects are fewer than their samples. The name breaks ties, so that position does not.
-    return min(found)[-1] if found else None
+        if is_label and _FEWEST_SUBJECTS <= labels.nunique() < labels.count():
+            found[column] = labels
+    named = [c for c in found if re.search(_SUBJECT, cells.names[c].lower())] or list(found)
+    chosen = None
+    # A subject holds whole samples, unlike a number that starts again within each subject.
+    # The name breaks ties, so that position does not.
+    for column in sorted(named, key=lambda c: (-found[c].nunique(), cells.names[c])):
+        if chosen is None or found[column].groupby(found[chosen]).nunique().max() == 1:
+            chosen = column
+    return chosen
+
+
+def is_numbered_anew(ours: Texts, theirs: Texts, data: Iterable[tuple[Array, Array]]) -> bool:
+    """Return whether two files use the same labels, from the first on, for unrelated subjects.
+
+    ``data`` has pairs of their columns, such as the features. If the rows under one label are no
+    more alike than any others, then nothing can leak from one file to the other.
+    """
+    from scipy.spatial.distance import cdist
+    from scipy.stats import combine_pvalues
+
+    if len({min(labels, key=lambda label: (len(label), label)) for labels in (ours, theirs)}) > 1:
+        return False
+    for first, second in data:
+        unit = np.where((spread := first.std(axis=0)) > 0, spread, np.inf)
+        known, new = (
+            pd.DataFrame(values / unit).groupby(labels).mean()
+            for values, labels in ((first, ours), (second, theirs))
+        )
+        new = new.loc[new.index.intersection(known.index)[:_COMPARED_SUBJECTS]]
+        distances = cdist(new, known)
+        own = distances[np.arange(len(new)), known.index.get_indexer(new.index)]
+        chances = np.searchsorted(np.sort(distances, axis=None), own, "right") / distances.size
+        is_nearest = (own[:, None] < distances).sum(axis=1) == len(known) - 1
+        if is_nearest.all() or combine_pvalues(chances).pvalue < _CHANCE_LIKENESS:
+            return False
+    return True
 
 
 def find_record_labels(cells: Cells, columns: Iterable[int]) -> list[int]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property, partial
@@ -56,7 +55,7 @@ class Joined:
         return self.cells.describe(row, column)
 
 
-class _Kind(IntEnum):
+class _Naming(IntEnum):
     """How surely a column names the rows."""
 
     ROW_NUMBERS = 0  # what pandas and R write for rows without names
@@ -72,7 +71,7 @@ class _Key:
 
     name: str
     labels: Texts
-    kind: _Kind
+    kind: _Naming
     columns: tuple[int, ...] = ()
 
     @cached_property
@@ -105,7 +104,7 @@ class _Match(NamedTuple):
         kinds = sorted((self.ours.kind, self.theirs.kind))
         covers_most = 2 * len(self.pairs) > min(len(self.ours.rows), len(self.theirs.rows))
         ties = self.has_one_name, -len(self.theirs.columns), self.ours.name, self.theirs.name
-        return covers_most and kinds[0] >= _Kind.NUMBERS, *kinds, len(self.pairs), *ties
+        return covers_most and kinds[0] >= _Naming.NUMBERS, *kinds, len(self.pairs), *ties
 
 
 def join_targets(cells: Cells, path: Path, file_format: FileFormat, request: Request) -> Joined:
@@ -149,7 +148,7 @@ def _match_rows(
     cells: Cells, other: Cells, request: Request
 ) -> tuple[_Match | None, list[_Key], list[_Key]]:
     """Return the surest match of labels, and all that may label the rows of each file."""
-    targets = _find_present(other, request.target)
+    targets = other.find_present(request.target)
     ours_by_name = {loosely(name): column for column, name in enumerate(cells.header or ())}
     names = {loosely(name): c for c, name in enumerate(other.header or ()) if c not in targets}
     shared = sorted(names.keys() & ours_by_name.keys() - {""})
@@ -164,9 +163,9 @@ def _match_rows(
     pairs = [*product(ours, theirs), *_rearranged_columns(cells, other, targets)]
     matches = [match for pair in pairs if (match := _pair_labels(*pair))]
     best = max(matches, key=_Match.rank, default=None)
-    if best and best.ours.kind == best.theirs.kind == _Kind.COUNTER:
+    if best and best.ours.kind == best.theirs.kind == _Naming.COUNTER:
         # Two counters give the order of the rows again, which is wrong if better labels failed.
-        has_failed = all(max(key.kind for key in keys) > _Kind.COUNTER for keys in (ours, theirs))
+        has_failed = all(max(key.kind for key in keys) > _Naming.COUNTER for keys in (ours, theirs))
         is_named = is_named_identifier(best.ours.name, best.ours.labels.astype(float))
         best = None if has_failed and not (is_named and best.has_one_name) else best
     return best, ours, theirs
@@ -177,20 +176,20 @@ def _keys(cells: Cells, request: Request, shared: list[int], targets: list[int])
     own = [column for column in range(len(cells.names)) if column not in targets]
     texts = {column for column in cells.texts if cells.is_text(column)}
     measurable = [c for c in own if c not in texts and c not in cells.annotations]
-    sure = {*find_identifiers(cells, measurable), *_find_present(cells, request.index)}
+    sure = {*find_identifiers(cells, measurable), *cells.find_present(request.index)}
     sure.update(cells.id_columns[-1:])
     sure.update(c for clock in find_clocks(cells) if clock.is_distinct for c in clock.columns)
-    likely = {0, *shared, *_find_present(cells, request.drop)}.intersection(measurable)
+    likely = {0, *shared, *cells.find_present(request.drop)}.intersection(measurable)
     for column in whole_and_distinct(cells, sorted(likely)):
         if column in shared or not is_measured(cells.names[column]):
             sure.add(column)
 
     keys = {}
-    for column in sorted({*sure, *texts, *shared, *_find_present(cells, request.groups)}):
+    for column in sorted({*sure, *texts, *shared, *cells.find_present(request.groups)}):
         if column not in targets:
             labels = cells.labels(column)
             is_varied = column in texts and 2 * len(set(labels)) > len(labels)
-            kind = _kind_of(labels) if column in sure or is_varied else _Kind.CATEGORIES
+            kind = _kind_of(labels) if column in sure or is_varied else _Naming.CATEGORIES
             keys[column] = _column_key(cells, column, kind)
     found = list(keys.values())
     for columns in (shared, cells.id_columns):
@@ -202,8 +201,8 @@ def _keys(cells: Cells, request: Request, shared: list[int], targets: list[int])
             found.append(_Key(name, labels, kind, tuple(columns)))
     if cells.index is not None:
         name, kind = cells.index_name or "the index", _kind_of(cells.index)
-        if kind == _Kind.COUNTER and not is_named_identifier(name, cells.index.astype(float)):
-            kind = _Kind.ROW_NUMBERS
+        if kind == _Naming.COUNTER and not is_named_identifier(name, cells.index.astype(float)):
+            kind = _Naming.ROW_NUMBERS
         found.append(_Key(name, cells.index, kind))
     return found
 
@@ -223,7 +222,7 @@ def _unnamed_keys(
         fewest = min(len(cells.rows), *(len(key.rows) for key in among), len(numbers) + 1)
         columns = list(compress(columns, 2 * n_common > fewest))
     columns = [column for column in columns if not is_measured(cells.names[column])]
-    return [_column_key(cells, column, _Kind.CATEGORIES) for column in columns]
+    return [_column_key(cells, column, _Naming.CATEGORIES) for column in columns]
 
 
 def _rearranged_columns(
@@ -237,31 +236,22 @@ def _rearranged_columns(
         for ours in np.flatnonzero((lowest == values.min()) & (highest == values.max())).tolist():
             own = cells.values[:, ours]
             if (own != values).any() and (np.sort(own) == np.sort(values)).all():
-                kind = _Kind.CATEGORIES
+                kind = _Naming.CATEGORIES
                 yield _column_key(cells, ours, kind), _column_key(other, theirs, kind)
 
 
-def _column_key(cells: Cells, column: int, kind: _Kind) -> _Key:
+def _column_key(cells: Cells, column: int, kind: _Naming) -> _Key:
     name = cells.names[column] if cells.header else f"column {column + 1}"
     return _Key(name, cells.labels(column), kind, (column,))
 
 
-def _kind_of(labels: Texts) -> _Kind:
+def _kind_of(labels: Texts) -> _Naming:
     if not "".join(labels).isdecimal():
-        return _Kind.NAMES
+        return _Naming.NAMES
     counts_up = any(
         all(label == str(number) for number, label in enumerate(labels, start)) for start in (0, 1)
     )
-    return _Kind.COUNTER if counts_up else _Kind.NUMBERS
-
-
-def _find_present(cells: Cells, names: Sequence[str]) -> list[int]:
-    """Return the columns with these names; a name may as well belong to the other file."""
-    found = []
-    for name in names:
-        with suppress(ValueError):
-            found += cells.find([name])
-    return found
+    return _Naming.COUNTER if counts_up else _Naming.NUMBERS
 
 
 def _plain_form(label: str) -> str:
@@ -274,11 +264,18 @@ def _pair_labels(ours: _Key, theirs: _Key) -> _Match | None:
     """Pair the labels, unless so few agree that it could be chance."""
     lower, higher = sorted((ours.kind, theirs.kind))
     is_same = np.array_equal(ours.labels, theirs.labels)
-    if lower == _Kind.ROW_NUMBERS and higher < _Kind.COUNTER:
+    if lower == _Naming.ROW_NUMBERS and higher < _Naming.COUNTER:
         return None
-    if higher == _Kind.COUNTER and lower != _Kind.CATEGORIES and ours.labels[0] != theirs.labels[0]:
+    if (
+        higher == _Naming.COUNTER
+        and lower != _Naming.CATEGORIES
+        and ours.labels[0] != theirs.labels[0]
+    ):
         return None  # one counts from 0 and the other from 1
-    if higher == _Kind.CATEGORIES and is_same and len(theirs.rows) < len(theirs.labels):
+    n = len(ours.rows)
+    if n == len(theirs.rows) and ours.rows.keys() ^ theirs.rows.keys() == {"0", str(n)}:
+        return None  # the same, in shuffled rows
+    if higher == _Naming.CATEGORIES and is_same and len(theirs.rows) < len(theirs.labels):
         return None  # the same batches in the same order say nothing about single rows
     pairs = {label: label for label in ours.rows.keys() & theirs.rows.keys()}
     smaller = min(len(ours.rows), len(theirs.rows))
@@ -286,9 +283,9 @@ def _pair_labels(ours: _Key, theirs: _Key) -> _Match | None:
         forms = ours.by_plain_form.keys() & theirs.by_plain_form.keys()
         pairs |= {ours.by_plain_form[form]: theirs.by_plain_form[form] for form in forms}
     match = _Match(ours, theirs, pairs)
-    if lower == _Kind.ROW_NUMBERS:
+    if lower == _Naming.ROW_NUMBERS:
         needed = len(theirs.rows if ours.kind == lower else ours.rows)
-    elif lower == _Kind.NAMES or (match.has_one_name and lower > _Kind.CATEGORIES):
+    elif lower == _Naming.NAMES or (match.has_one_name and lower > _Naming.CATEGORIES):
         needed = 1
     else:
         needed = smaller // 2 + 1
@@ -312,11 +309,11 @@ def _target_rows(match: _Match) -> Indices:
 
 def _check_position(cells: Cells, other: Cells, ours: list[_Key], theirs: list[_Key]) -> None:
     """Refuse a join by position unless it is the only one that the files can mean."""
-    sides = [[key for key in keys if key.kind != _Kind.CATEGORIES] for keys in (ours, theirs)]
+    sides = [[key for key in keys if key.kind != _Naming.CATEGORIES] for keys in (ours, theirs)]
     if all(sides):
         our, their = (max(keys, key=lambda key: key.kind) for keys in sides)
-        are_numbered = all(any(key.kind == _Kind.ROW_NUMBERS for key in keys) for keys in sides)
-        if not (are_numbered and min(our.kind, their.kind) == _Kind.ROW_NUMBERS):
+        are_numbered = all(any(key.kind == _Naming.ROW_NUMBERS for key in keys) for keys in sides)
+        if not (are_numbered and min(our.kind, their.kind) == _Naming.ROW_NUMBERS):
             raise ValueError(
                 f"Its rows ({their}) are not labelled like those of the features ({our}). Give "
                 "both files the same labels; or, if the rows are in the same order, delete all "
@@ -355,7 +352,7 @@ def _side_by_side(
     cells: Cells, other: Cells, path: Path, request: Request, key_columns: Sequence[int]
 ) -> Joined:
     """Join two tables whose rows correspond, so that each name stands for one column."""
-    asked = {name: _find_present(other, [name]) for name in request.target}
+    asked = {name: other.find_present([name]) for name in request.target}
     targets = [column for columns in asked.values() for column in columns]
     values = [c for c in range(len(other.names)) if c in targets or c not in key_columns]
     if other.header is None:

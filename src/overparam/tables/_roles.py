@@ -7,7 +7,7 @@ import numpy as np
 from overparam._options import by_interface, option
 from overparam.tables._cells import Cells
 from overparam.tables._description import abridge
-from overparam.tables._identifiers import find_identifiers, find_subjects
+from overparam.tables._identifiers import find_identifiers, find_row_numbers, find_subjects
 from overparam.tables._times import Clock, TimeChoice, choose_clock, find_clocks
 
 _COLUMN_OPTIONS = ("target", "drop", "keep", "one_hot", "groups", "index")
@@ -64,7 +64,9 @@ def assign_roles(cells: Cells, request: Request) -> Roles:
     numeric = [c for c in range(len(cells.names)) if c not in named and c not in reasons]
     categorical = [column for column in found["one_hot"] if column not in found["drop"]]
 
-    identifiers = find_identifiers(cells, [c for c in numeric if c not in found["keep"]])
+    suspects = [column for column in numeric if column not in found["keep"]]
+    identifiers = dict.fromkeys(find_row_numbers(cells, suspects, found["target"]), "a counter")
+    identifiers |= find_identifiers(cells, suspects)
     if len(identifiers) == len(numeric) and not categorical:
         # A table with nothing else to predict from, such as x = 1, 2, 3, has no counter.
         identifiers = {c: what for c, what in identifiers.items() if what != "a counter"}

@@ -1,12 +1,11 @@
 """Regression data from a file."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,9 +22,10 @@ from overparam.tables._cells import Cells, Texts, object_array
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat
+from overparam.tables._identifiers import is_numbered_anew
 from overparam.tables._join import Joined, join_targets
 from overparam.tables._numbers import could_be_number
-from overparam.tables._roles import Request, Roles, assign_roles, choose_table_clock
+from overparam.tables._roles import Request, Roles, assign_roles, choose_table_clock, turned_off
 from overparam.tables._times import TimeChoice, find_clocks
 
 Names = str | int | Sequence[str | int] | None
@@ -36,8 +36,8 @@ _FEWEST_ROWS_OF_A_COPY = 5  # fewer may equal the target by chance
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """What a second file must follow to give the same features."""
+class _Reading:
+    """How a file was read, so that a test file gives the same features."""
 
     path: Path
     file_format: FileFormat
@@ -87,7 +87,7 @@ class Table:
     times: Array | None = field(repr=False)
     description: Description = field(repr=False)
     _labels: NDArray[Any] = field(repr=False)
-    _recipe: _Recipe = field(repr=False)
+    _reading: _Reading = field(repr=False)
 
     @cached_property
     def index(self) -> Texts:
@@ -115,32 +115,7 @@ class Table:
     @property
     def missing(self) -> str:
         """What was done about missing cells: "error", "drop", "mean" or "median"."""
-        return self._recipe.missing
-
-    @property
-    def time_order(self) -> Indices | None:
-        """The rows from the earliest to the latest, or None without `times`."""
-        if self.times is None:
-            return None
-        rows = np.arange(len(self.times))
-        # In a file with the newest row first, the rows of one day run backwards too.
-        rows = rows[::-1] if (np.diff(self.times) <= 0).all() else rows
-        return rows[np.argsort(self.times[rows], kind="stable")]
-
-    def take(self, rows: Indices) -> Self:
-        """Return the table with only these rows, in this order."""
-        X = self.X[rows]
-        return replace(
-            self,
-            X=X,
-            X_raw=X if self.X_raw is self.X else self.X_raw[rows],
-            y=self.y[rows],
-            groups=None if self.groups is None else pd.factorize(self.groups[rows])[0],
-            group_labels=None if self.group_labels is None else self.group_labels[rows],
-            times=None if self.times is None else self.times[rows],
-            description=replace(self.description, n_rows=len(X)),
-            _labels=self._labels[rows],
-        )
+        return self._reading.missing
 
     def to_frame(self) -> pd.DataFrame:
         """Return the features, then the targets, as a labelled DataFrame."""
@@ -171,39 +146,62 @@ class Table:
         variable, sheet : str, optional
             Where the test rows are, if that differs from this table.
         """
-        recipe = self._test_recipe(path, _as_names(target), variable, sheet, target_file)
-        source = _read(recipe, target_file)
-        with naming_the_file(recipe.path):
+        reading = self._test_reading(path, _as_names(target), variable, sheet, target_file)
+        source = _read(reading, target_file)
+        with naming_the_file(reading.path):
             source = replace(source, cells=self._with_same_width(source.cells))
-            table = _build(source, self._matching_roles(source, recipe), recipe)
-        return replace(table, feature_names=self.feature_names, target_names=self.target_names)
+            table = _build(source, self._matching_roles(source, reading), reading)
+        table = replace(table, feature_names=self.feature_names, target_names=self.target_names)
+        return table if reading.needs_groups else self._with_groups_told_apart(table)
 
     def __str__(self) -> str:
         return str(self.description)
 
-    def _test_recipe(
+    def _with_groups_told_apart(self, test: "Table") -> "Table":
+        """Give other labels to the test groups, if a file has only numbered its own anew."""
+        if self.group_labels is None or test.group_labels is None:
+            return test
+        if set(self.group_labels).isdisjoint(labels := test.group_labels):
+            return test
+        file = self.description.file
+        note = (
+            f"A label that {file} has too means the same group; if it does not, number the groups "
+            f"apart, or use {turned_off('groups')}."
+        )
+        if is_numbered_anew(self.group_labels, labels, [(self.X, test.X), (self.y, test.y)]):
+            labels = labels + " (test)"
+            note = (
+                f"The groups are numbered anew, and are unlike those of {file}; if they are the "
+                f"same ones, name their column with {option('groups')}."
+            )
+        description = replace(test.description, notes=(*test.description.notes, note))
+        return replace(test, group_labels=labels, description=description)
+
+    def _test_reading(
         self,
         path: str | PathLike[str] | None,
         targets: tuple[str, ...],
         variable: str | None,
         sheet: str | None,
         target_file: str | PathLike[str] | None,
-    ) -> _Recipe:
-        recipe = self._recipe
+    ) -> _Reading:
+        reading = self._reading
         if path is None and variable is None and sheet is None:
             raise ValueError(
                 f"Say where the test rows are, with {option('path', flag='--test')}, "
                 f"{option('variable', flag='--test-variable')} or "
                 f"{option('sheet', flag='--test-sheet')}."
             )
-        path = recipe.path if path is None else Path(path)
-        request = replace(recipe.request, target=targets or recipe.request.target, drop=(), keep=())
-        if recipe.group_column is not None:
-            request = replace(request, groups=(recipe.group_column,))
+        path = reading.path if path is None else Path(path)
+        request = replace(
+            reading.request, target=targets or reading.request.target, drop=(), keep=()
+        )
+        if reading.group_column is not None:
+            request = replace(request, groups=(reading.group_column,))
         if (
             variable is not None
-            and path.resolve() == recipe.path.resolve()
-            and recipe.has_separate_target
+            and path.resolve() == reading.path.resolve()
+            and reading.has_separate_target
         ):
             if not targets and target_file is None:
                 raise ValueError(
@@ -213,12 +211,12 @@ class Table:
             # The file's other variables describe the training rows too.
             request = Request(target=request.target, time=False)
         file_format = replace(
-            recipe.file_format,
+            reading.file_format,
             last_row=None,  # where the first table ended says nothing about this one
-            variable=variable or recipe.file_format.variable,
-            sheet=sheet or recipe.file_format.sheet,
+            variable=variable or reading.file_format.variable,
+            sheet=sheet or reading.file_format.sheet,
         )
-        return replace(recipe, path=path, file_format=file_format, request=request)
+        return replace(reading, path=path, file_format=file_format, request=request)
 
     def _with_same_width(self, cells: Cells) -> Cells:
         """Check that columns without names correspond, and add those that a format leaves out."""
@@ -227,15 +225,15 @@ class Table:
                 zeros = np.zeros((len(cells.values), len(absent)))
                 wider = cells.with_extras([(None, Cells(zeros, {}, absent, cells.rows))])
                 return wider.select(np.roll(np.arange(len(wider.names)), len(absent)).tolist())
-        elif cells.names[0] == "1" and (width := len(cells.own_columns())) != self._recipe.width:
+        elif cells.names[0] == "1" and (width := len(cells.own_columns())) != self._reading.width:
             raise ValueError(
                 f"It has {width} numbered columns where {self.description.file} has "
-                f"{self._recipe.width}; give both files the same columns."
+                f"{self._reading.width}; give both files the same columns."
             )
         return cells
 
-    def _matching_roles(self, source: Joined, recipe: _Recipe) -> Roles:
-        cells, request = source.cells, recipe.request
+    def _matching_roles(self, source: Joined, reading: _Reading) -> Roles:
+        cells, request = source.cells, reading.request
         # A lone target may be named after its file.
         is_given = request.target or len(source.targets) == len(self.target_names) == 1
         try:
@@ -255,16 +253,18 @@ class Table:
             request.target in (("first",), ("last",)) and self.target_names[0] in cells.names
         ):
             targets = cells.find(self.target_names)
-        numeric, categorical = cells.find(self._numeric_names), cells.find(recipe.levels)
+        numeric, categorical = cells.find(self._numeric_names), cells.find(reading.levels)
         if both := set(targets).intersection(numeric + categorical):
             raise ValueError(
                 f"{cells.names[min(both)]!r} is a feature of {self.description.file}; name the "
                 f"test rows' target with {option('target', flag='--test-target')}."
             )
-        groups, index = (_find_one(cells, names) for names in (request.groups, request.index))
+        groups, index = (
+            next(iter(cells.find_present(names)), None) for names in (request.groups, request.index)
+        )
         if request.groups and groups is None:
             cells.notes.append(f"There is no column {request.groups[0]!r}, so no row has a group.")
-        time = None if request.time and _find_one(cells, [request.time]) is None else request.time
+        time = None if request.time and not cells.find_present([request.time]) else request.time
         clock = choose_table_clock(cells, find_clocks(cells), time, targets)
         used = {*targets, *numeric, *categorical, groups, index}
         reason = f"not a feature of {self.description.file}"
@@ -347,16 +347,18 @@ def read_table(
         time=time if time is None or time is False else str(time),
         finds_groups=groups is not False,
     )
-    recipe = _Recipe(Path(path), FileFormat(**file_format), missing, request, bool(request.groups))
-    source = _read(recipe, target_file)
-    with naming_the_file(recipe.path):
+    reading = _Reading(
+        Path(path), FileFormat(**file_format), missing, request, bool(request.groups)
+    )
+    source = _read(reading, target_file)
+    with naming_the_file(reading.path):
         if not request.target and len(source.targets) != 1:
             choices = abridge(source.targets or source.cells.names)
             raise ValueError(
                 f"Name the column to predict with {option('target')}, from: {choices}."
             )
         roles = assign_roles(source.cells, replace(request, target=tuple(source.targets)))
-        return _build(source, roles, recipe)
+        return _build(source, roles, reading)
 
 
 def _as_names(names: Names) -> tuple[str, ...]:
@@ -365,45 +367,39 @@ def _as_names(names: Names) -> tuple[str, ...]:
     return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))
 
 
-def _find_one(cells: Cells, names: Sequence[str]) -> int | None:
-    with suppress(ValueError):
-        return next(iter(cells.find(names)), None)
-    return None
-
-
-def _read(recipe: _Recipe, target_file: str | PathLike[str] | None) -> Joined:
-    request = recipe.request
-    with naming_the_file(recipe.path):
-        cells = read_cells(recipe.path, recipe.file_format, request.names, request.labels)
+def _read(reading: _Reading, target_file: str | PathLike[str] | None) -> Joined:
+    request = reading.request
+    with naming_the_file(reading.path):
+        cells = read_cells(reading.path, reading.file_format, request.names, request.labels)
     if target_file is not None:
         with naming_the_file(Path(target_file)):
-            return join_targets(cells, Path(target_file), recipe.file_format, request)
+            return join_targets(cells, Path(target_file), reading.file_format, request)
     if not request.target and cells.target is not None:
         return Joined(cells, [cells.names[cells.target]])
     return Joined(cells, request.target)
 
 
-def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
+def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
     cells = source.cells
     names = cells.names
-    rows = _usable_rows(source, roles, recipe)
+    rows = _usable_rows(source, roles, reading)
     y = cells.numbers(roles.targets)[rows]
     X_raw = cells.numbers(roles.numeric)
     X_raw = X_raw if len(rows) == len(X_raw) else X_raw[rows]
     feature_names = [names[column] for column in roles.numeric]
     cells.notes.extend(_copies_of_targets(X_raw, y, feature_names))
     levels: dict[str, list[str]] = {}
-    known_levels = iter(recipe.levels.values())
+    known_levels = iter(reading.levels.values())
     for column in roles.categorical:
         labels, name = cells.labels(column)[rows], names[column]
         levels[name] = next(known_levels, []) or sorted(set(labels) - {""})
         feature_names += [f"{name}={level}" for level in levels[name]]
         X_raw = _with_one_hot(X_raw, labels, name, levels[name], cells.notes)
-    X, fill = _impute(X_raw, feature_names, recipe, cells.notes)
-    groups, group_labels = _groups(source, roles, rows, X_raw)
+    X, fill = _impute(X_raw, feature_names, reading, cells.notes)
+    groups, group_labels = _groups(source, roles, rows, X_raw, reading)
     index = cells.index if roles.index is None else cells.labels(roles.index)
     description = Description(
-        file=recipe.path.name,
+        file=reading.path.name,
         n_rows=len(X),
         roles={
             "Target": tuple(names[column] for column in roles.targets),
@@ -431,8 +427,8 @@ def _build(source: Joined, roles: Roles, recipe: _Recipe) -> Table:
         else pd.Series(roles.clock.times).ffill().bfill().to_numpy()[rows],
         description=description,
         _labels=(cells.rows if index is None else index)[rows],
-        _recipe=replace(
-            recipe,
+        _reading=replace(
+            reading,
             levels=levels,
             fill=fill,
             width=len(own),
@@ -461,7 +457,7 @@ def _with_one_hot(X: Array, labels: Texts, name: str, levels: list[str], notes: 
 
 
 def _groups(
-    source: Joined, roles: Roles, rows: Indices, X_raw: Array
+    source: Joined, roles: Roles, rows: Indices, X_raw: Array, reading: _Reading
 ) -> tuple[Indices | None, Texts | None]:
     """Return `Table.groups` and `Table.group_labels`."""
     cells, groups = source.cells, label_bundles(X_raw)
@@ -473,14 +469,16 @@ def _groups(
     if roles.groups is not None:
         labels = cells.labels(roles.groups)[rows]
         alone = np.flatnonzero(labels == "")
-        labels[alone] = [cells.place(row) for row in rows[alone].tolist()]
+        # These must differ between the training rows and the test rows.
+        kind = "test " if reading.group_column else ""
+        labels[alone] = [kind + cells.place(row) for row in rows[alone].tolist()]
         groups = label_bundles(groups[:, None], labels)
     return groups if groups.max() + 1 < len(rows) else None, labels
 
 
-def _usable_rows(source: Joined, roles: Roles, recipe: _Recipe) -> Indices:
+def _usable_rows(source: Joined, roles: Roles, reading: _Reading) -> Indices:
     """Return the rows to keep under the policy on missing cells, and note the others."""
-    cells, missing = source.cells, recipe.missing
+    cells, missing = source.cells, reading.missing
     for column in roles.targets:
         if cells.is_text(column):
             row = np.flatnonzero(np.isnan(cells.values[:, column]))[0]
@@ -490,7 +488,7 @@ def _usable_rows(source: Joined, roles: Roles, recipe: _Recipe) -> Indices:
     flawed = ~np.isfinite(cells.values)
     _refuse_other_notation(cells, [*roles.targets, *roles.numeric], flawed)
     # In a column of groups that the user did not name, a row without a label stands alone.
-    grouping = [] if roles.groups is None or not recipe.needs_groups else [roles.groups]
+    grouping = [] if roles.groups is None or not reading.needs_groups else [roles.groups]
     for column in roles.categorical + grouping:
         flawed[:, column] = cells.labels(column) == ""
     needed = np.zeros(flawed.shape[1], dtype=bool)
@@ -546,12 +544,12 @@ def _refuse_other_notation(cells: Cells, columns: list[int], flawed: Mask) -> No
 
 
 def _impute(
-    X: Array, names: list[str], recipe: _Recipe, notes: list[str]
+    X: Array, names: list[str], reading: _Reading, notes: list[str]
 ) -> tuple[Array, Array | None]:
     """Return ``X`` with its gaps filled, and each column's filling. ``X`` gets NaN in each gap."""
-    if recipe.missing not in ("mean", "median"):
+    if reading.missing not in ("mean", "median"):
         return X, None
-    gaps, fill = ~np.isfinite(X), recipe.fill
+    gaps, fill = ~np.isfinite(X), reading.fill
     X[gaps] = np.nan
     if fill is None:
         if (hopeless := gaps.all(axis=0)).any():
@@ -561,14 +559,14 @@ def _impute(
                 f"{option('drop', name)}."
             )
         with np.errstate(over="ignore"):
-            fill = np.nanmean(X, axis=0) if recipe.missing == "mean" else np.nanmedian(X, axis=0)
+            fill = np.nanmean(X, axis=0) if reading.missing == "mean" else np.nanmedian(X, axis=0)
         # The mean of equal numbers can differ from them, which would give the column a spread.
         fill = np.clip(fill, np.nanmin(X, axis=0), np.nanmax(X, axis=0))
     if not gaps.any():
         return X, fill
     where = abridge(names[column] for column in np.flatnonzero(gaps.any(axis=0)))
     imputed = count(int(gaps.sum()), "cell")
-    notes.append(f"Imputed {imputed} by the column {recipe.missing}: {where}.")
+    notes.append(f"Imputed {imputed} by the column {reading.missing}: {where}.")
     return np.where(gaps, fill, X), fill
 
 
