@@ -192,11 +192,15 @@ class Rounding:
         divisors = np.where(np.greater(divisors, 0), divisors, np.inf)
         return replace(self, sizes=self.sizes / divisors, signal=self.signal / divisors)
 
+    @property
+    def is_single(self) -> Mask:
+        """Which columns were computed in float32."""
+        return self.digits.is_single[self.columns]
+
     @cached_property
     def errors(self) -> Array:
         """How far an entry of each column may be off; 0 where the `signal` is."""
-        single = self.digits.is_single[self.columns]
-        return self._errors_at(np.where(single, _SINGLE_SPAN, _DOUBLE_SPAN))
+        return self._errors_at(np.where(self.is_single, _SINGLE_SPAN, _DOUBLE_SPAN))
 
     @cached_property
     def largest_errors(self) -> Array:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge, SGDRegressor
+from sklearn.pipeline import make_pipeline
 
 import overparam as op
 from overparam.solvers import Size
@@ -314,3 +315,28 @@ def test_columns_that_add_nothing_do_not_make_a_better_size():
         y = X.sum(axis=1) + 0.1 * rng.normal(size=60)
         source = op.Columns(np.c_[X, X @ rng.normal(size=(2, 8))], y, order="given")
         assert run(source, range(1, 11)).findings().best.size == 2
+
+
+@pytest.mark.parametrize("to_index", [pd.DatetimeIndex, lambda days: days.to_period()])
+def test_dates_in_the_index_order_shuffled_rows(to_index):
+    rng = np.random.default_rng(0)
+    days = to_index(pd.date_range("2024-01-01", periods=80))
+    walks = pd.DataFrame(rng.normal(size=(80, 21)).cumsum(axis=0), index=days)
+    walks = walks.sample(frac=1, random_state=0)
+    source = op.Columns(walks.iloc[:, 1:], walks[0])
+    kept = op.rebuild(curve := run(source, [5, 20], repeats=5), source, 20)
+    assert set(kept.y_test) == set(walks[0].sort_index().iloc[-16:])
+    assert not curve.findings().beats_baseline
+
+
+@pytest.mark.parametrize("estimator", [None, make_pipeline(op.MinNormRegressor())])
+def test_standardizing_does_not_turn_float32_rounding_into_a_direction(estimator):
+    rng = np.random.default_rng(0)
+    x, celsius = rng.normal(size=100), 20 + 5 * rng.normal(size=100)
+    X, y = np.c_[x, celsius, celsius + 273.15].astype(np.float32), x + 0.1 * rng.normal(size=100)
+    both, one = (op.Columns(table, y, standardize=True) for table in (X, X[:, :2]))
+    curve, expected = run(both, [3], estimator=estimator), run(one, [2]).table
+    assert_allclose(curve.table[RISKS], expected[RISKS], rtol=1e-3)
+    kept = op.rebuild(curve, both, estimator=estimator)
+    result = op.audit(kept.model, kept.X_test, kept.y_test, both.default_threat())
+    assert result.adversarial_risk == pytest.approx(expected["adversarial_risk"][0], rel=1e-3)

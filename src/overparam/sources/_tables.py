@@ -31,6 +31,7 @@ from overparam.splits import (
     check_test_set,
     label_duplicates,
     label_groups,
+    row_times,
 )
 from overparam.threat import Threat
 
@@ -82,7 +83,7 @@ class TableSource(Source):
         if impute is not None:
             check_choice(impute, "impute", tuple(_FILLS))
         self.X, self.y, groups, n_given = _stacked(X, y, test, groups, allow_gaps=bool(impute))
-        n_own = len(self.X) - n_given
+        n_own, times = len(self.X) - n_given, row_times(X, times)
         require_varying(self.y[:n_own], target_names(y))
         targets = None if check_flag(shuffle, "shuffle") else self.y
         if n_given:
@@ -290,7 +291,7 @@ class Columns(TableSource):
     groups : array-like of shape (n_rows,), optional
         Rows with the same label never lie on both sides, and nor do twins.
     times : array-like of shape (n_rows,), optional
-        When each row was measured, if the rows are not in that order.
+        When each row was measured. By default, the dates that index ``X`` or else the rows' order.
     shuffle : bool, default=False
         Hold out random rows even if they depend on their neighbours.
     impute : {"mean", "median"}, optional
@@ -379,6 +380,10 @@ class ColumnsDraw(TableDraw):
     def training_set(self, size: Size) -> tuple[Array, Array]:
         rows = self.training_rows(size)
         X = np.vstack(list(self._gather(rows, size.n_features))).T
+        if self._blocks:
+            # An estimator knows a float32 column by its digits, which dividing and filling hide.
+            single = self.source.rounding(fit_intercept=True).is_single[self.columns[: X.shape[1]]]
+            X[:, single] = X[:, single].astype(np.float32)
         return levelled(X), self.source.y[rows]
 
     def test_set(self, size: Size) -> tuple[Array, Array]:

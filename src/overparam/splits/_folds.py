@@ -91,6 +91,7 @@ class Dependence:
     def __init__(
         self, X: MatrixLike, y: Any = None, groups: Any = None, times: MatrixLike | None = None
     ) -> None:
+        times = row_times(X, times)
         self._X, self._y, self._is_dated = X, y, times is not None
         twins = label_bundles(X)
         if y is not None and groups is None:
@@ -504,6 +505,15 @@ def _whole_seed(seed: Any) -> int:
             f"The seed or random_state {seed!r} is not valid; use a whole number >= 0 "
             "or a NumPy generator."
         ) from None
+
+
+def row_times(X: MatrixLike, times: MatrixLike | None) -> MatrixLike | None:
+    """Return ``times`` or, without them, the dates that index a DataFrame."""
+    if times is not None or not hasattr(X, "iloc"):
+        return times
+    index = X.index.get_level_values(-1)
+    is_dated = index.inferred_type in ("datetime64", "datetime", "date", "period", "timedelta64")
+    return index if is_dated and not index.hasnans else None
 
 
 def _ranks(times: MatrixLike, n_samples: int) -> Indices:

@@ -95,7 +95,7 @@ def rebuild(
     with single_threaded_blas():
         if isinstance(draw, ColumnsDraw):
             steps.append(make_column_transformer(("passthrough", draw.columns)).fit(given))
-            steps.append(method.unfitted(seed).fit(steps[-1].transform(given), y))
+            steps.append(method.unfitted(seed).fit(draw.training_set(size)[0], y))
         else:
             assert isinstance(draw, FeaturesDraw)
             (fit,) = method.fits(draw, draw.sizes, seed, curve.loss)
