@@ -9,6 +9,8 @@ import numpy as np
 
 from overparam._typing import Array, Indices
 
+TIED_RISK = 1e-9
+"""Risks of two models that are this close differ by rounding, which must not choose one."""
 SAME_RISK = 1e-6
 """Risks of one fit that agree to this share, such as an attained one and its bound, are equal."""
 

@@ -15,12 +15,11 @@ from typer.core import TyperCommand, TyperGroup
 from overparam._memory import load_blas_within_limit
 from overparam._options import command_line
 from overparam.cli._audit import audit
-from overparam.cli._console import note, prepare_streams, say
+from overparam.cli._console import BAD_INPUT, note, prepare_streams, say
 from overparam.cli._gallery import gallery
 from overparam.cli._narx import narx
 from overparam.cli._sweep import demo, simulate, sweep
 
-_BAD_INPUT = 2
 _FAILED_ALLOCATIONS = ("failed to map segment", "can't start new thread", "cannot allocate memory")
 """How loading a library, or starting a thread, fails under a limit on memory."""
 
@@ -111,7 +110,7 @@ def main(arguments: list[str] | None = None) -> None:
             if (message := _message(error)) is None:
                 raise
             note(f"Error: {message}")
-            sys.exit(_BAD_INPUT)
+            sys.exit(BAD_INPUT)
 
 
 def _message(error: Exception) -> str | None:

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from overparam.cli._console import note, progress_bar, say, say_json, say_table
+from overparam.cli._console import SOME_FITS_FAILED, note, progress_bar, say, say_json, say_table
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import TableOptions
 from overparam.cli._threat_options import ThreatOptions
 
 if TYPE_CHECKING:
     from overparam.report import Assessment, Finding
-
-_SOME_FITS_FAILED = 1
 
 
 def _option(text: str, *names: str, **settings: Any) -> Any:
@@ -124,7 +122,7 @@ def audit(
     for path in written:
         (note if run.json else say)(f"Wrote {path}")
     if any(finding.comparison.failures for finding in findings):
-        raise typer.Exit(_SOME_FITS_FAILED)
+        raise typer.Exit(SOME_FITS_FAILED)
 
 
 def _as_json(finding: "Finding") -> dict[str, Any]:

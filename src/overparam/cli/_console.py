@@ -15,6 +15,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+SOME_FITS_FAILED, BAD_INPUT = 1, 2
+"""The exit statuses."""
+
 _TRANSLITERATE = "overparam-transliterate"
 # Signs for which Unicode has no plain form, or one that misleads, as 2 does for a square.
 _PLAIN_FORMS = {

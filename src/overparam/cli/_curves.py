@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from overparam.cli._console import note, progress_bar, say, say_json
+from overparam.cli._console import SOME_FITS_FAILED, note, progress_bar, say, say_json
 from overparam.cli._run_options import RunOptions
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ FEATURE_WORDS = {
     "rbf": "RBF-network features",
 }
 _FIGURE = "curve"
-_SOME_FITS_FAILED = 1
 _DEFAULT_STEPS = 30
 _MOST_STEPS = 100_000
 """A range of more sizes than this is a slip of the keyboard."""
@@ -289,4 +288,4 @@ def present(curve: "Curve", run: RunOptions, folder: Path | None) -> None:
             f"out; the `error` column has each reason. The first, at {first.n_samples} samples "
             f"and {first.n_features} features: {first.error}"
         )
-        raise typer.Exit(_SOME_FITS_FAILED)
+        raise typer.Exit(SOME_FITS_FAILED)

@@ -22,6 +22,7 @@ from overparam.estimators._paths import (
     threat_or_default,
     tuning_folds,
 )
+from overparam.losses import TIED_RISK
 from overparam.solvers import N_PENALTIES, solve_min_norm
 from overparam.solvers.adversarial import Settings, TrainingSet
 from overparam.splits import Fold
@@ -31,8 +32,6 @@ _MOST_COMPONENTS = 30
 """With more components, PLS is close to least squares, which has its own family."""
 _LASSO_STEPS_PER_DECADE = 10
 """Neighbouring penalties then differ by a quarter, which folds cannot tell apart."""
-_TIE = 1e-9
-"""Risks this close differ by rounding, which must not choose among settings."""
 
 
 def _ridge_grid(data: TrainingSet) -> Array:
@@ -143,7 +142,7 @@ class TunedRegressor(LinearModel):
             risks, best = np.full((2, 1), np.nan), 0
             if len(grid) > 1:
                 (found,) = cross_validate_paths(data, [ModelPath(family, grid)], threat, folds())
-                risks, best = found.risks, found.best(_TIE)[0]
+                risks, best = found.risks, found.best(TIED_RISK)[0]
             searches.append((float(grid[best]), grid, *risks))
             models.append(family(data, grid[best : best + 1]))
         self._store_searches(searches)

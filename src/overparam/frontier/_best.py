@@ -20,6 +20,7 @@ from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Indices, Seed
 from overparam._validation import check_count
 from overparam.frontier._result import Frontier, tabulate
+from overparam.losses import TIED_RISK
 from overparam.solvers.adversarial import AdversarialFit, Settings, TrainingSet, fit_radii
 from overparam.sources import GaussianModel, GaussianSource, leading_threat
 from overparam.threat import Threat, lp_norm
@@ -33,8 +34,6 @@ _COARSE_LEVELS = 36
 """A little over one for each decade, which brackets the least worst-case risk."""
 _CLEAR_RISE = 1e-6
 """A relative rise of the risk that the solvers' tolerance cannot explain."""
-_TIE = 1e-12
-"""Risks this close differ by rounding."""
 _LOG_LEVEL_TOLERANCE = 1e-6
 """The risk is flat at its minimum, so this finds it to about twelve digits."""
 _THREADED_FEATURES = 2000
@@ -109,7 +108,7 @@ def _efficient_models(
         values[index] = worst(point)
         if values[index] > values.min() * (1 + _CLEAR_RISE):
             break
-    index = int(np.argmax(values <= values.min() * (1 + _TIE)))
+    index = int(np.argmax(values <= values.min() * (1 + TIED_RISK)))
     bounds = grid[min(index + 1, len(grid) - 1)], grid[max(index - 1, 0)]
     found = optimize.minimize_scalar(worst, bounds=bounds, options={"xatol": _LOG_LEVEL_TOLERANCE})
     top = math.exp(found.x if found.fun < values[index] else grid[index])

@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 
 from overparam._typing import Array, DataFrame
-from overparam.losses import SQUARED_ERROR, Loss
+from overparam.losses import SQUARED_ERROR, TIED_RISK, Loss
 from overparam.plots import plot_frontier
 from overparam.threat import Threat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_TIE = 1e-9
-"""Risks this close differ by rounding, which must not rank equal models."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +60,7 @@ def tabulate(
     """Return the rows of one method; ``risks`` holds the clean and the worst-case ones."""
     clean, worst = risks
     no_worse = (clean <= clean[:, None]) & (worst <= worst[:, None])
-    ahead = (clean < clean[:, None] * (1 - _TIE)) | (worst < worst[:, None] * (1 - _TIE))
+    ahead = (clean < clean[:, None] * (1 - TIED_RISK)) | (worst < worst[:, None] * (1 - TIED_RISK))
     return pd.DataFrame(
         {
             "method": method,

@@ -140,7 +140,7 @@ class Assessment:
         for threat in threats:
             scale = (ones if threat.scale is None else threat.scale) / units
             is_plain = np.allclose(scale, 1, rtol=1e-12, atol=0)
-            options = {"basis": threat.basis, "max_features": threat.max_features}
+            options: dict[str, Any] = {"basis": threat.basis, "max_features": threat.max_features}
             seen = Threat(threat.p, threat.radius, scale=None if is_plain else scale, **options)
             described.append(seen.to_dict())
         groups = None if table.group_labels is None else table.groups

@@ -28,7 +28,7 @@ from overparam.store._files import (
     write_json,
 )
 
-Record: TypeAlias = dict[str, Any]
+ResultRecord: TypeAlias = dict[str, Any]
 """``settings``, a result's other JSON values, and the keys that the store adds: ``format``,
 ``format_version``, ``tables`` (the layout of each) and ``files`` (the digests of each)."""
 
@@ -67,7 +67,7 @@ class ResultFolder:
         self.path, self.kind = expanded(path), kind
         self._record_name = f"{kind.stem}.json"
 
-    def record(self) -> Record | None:
+    def record(self) -> ResultRecord | None:
         """Return the record, or None if no such result is here. A damaged one raises."""
         found = read_json(self.path / self._record_name)
         if not (isinstance(found, dict) and found.get("format") == self.kind.name):
@@ -89,7 +89,7 @@ class ResultFolder:
             "another folder."
         )
 
-    def read(self) -> tuple[Record, dict[str, pd.DataFrame]]:
+    def read(self) -> tuple[ResultRecord, dict[str, pd.DataFrame]]:
         """Return the record, and the tables under their file names, exactly as they were saved."""
         if self.path.is_file():
             return ResultFolder(self.path.parent, self.kind).read()
@@ -129,7 +129,7 @@ class ResultFolder:
         self._check_names(stored, names)
 
     def save(
-        self, record: Record, tables: Mapping[str, pd.DataFrame], *, overwrite: bool = False
+        self, record: ResultRecord, tables: Mapping[str, pd.DataFrame], *, overwrite: bool = False
     ) -> Path:
         """Write a result, and return the folder.
 
@@ -184,7 +184,7 @@ class ResultFolder:
         self._write(stored, contents)
         return [self.path / name for name in files]
 
-    def _write(self, record: Record, contents: Mapping[str, bytes]) -> None:
+    def _write(self, record: ResultRecord, contents: Mapping[str, bytes]) -> None:
         path, old = self.path / self._record_name, record["files"]
         new = {name: [_digest(data)] for name, data in contents.items()}
         both = {name: sorted({*old.get(name, ()), *new[name]}) for name in new}
@@ -197,7 +197,7 @@ class ResultFolder:
         if both != new:
             write_json(path, record | {"files": old | new}, indent=2)
 
-    def _check_same_run(self, stored: Record, record: Record) -> None:
+    def _check_same_run(self, stored: ResultRecord, record: ResultRecord) -> None:
         if stored["format_version"] == _NO_RECORD:
             return  # The checkpoint has compared the settings.
         old, new = (
@@ -208,7 +208,7 @@ class ResultFolder:
         if change := describe_change(old, new):
             self._refuse(f"{self.path} holds another {self.kind.noun} ({change})")
 
-    def _check_tables(self, stored: Record, tables: Mapping[str, pd.DataFrame]) -> None:
+    def _check_tables(self, stored: ResultRecord, tables: Mapping[str, pd.DataFrame]) -> None:
         for name, layout in stored["tables"].items():
             coming = layout_of(tables.get(name, pd.DataFrame()))
             if layout and layout["rows"] > coming["rows"]:
@@ -217,7 +217,7 @@ class ResultFolder:
                 if column not in coming["columns"]:
                     self._refuse(f"{self.path / name} has a column {column!r} that would be lost")
 
-    def _check_names(self, stored: Record | None, names: Iterable[str]) -> None:
+    def _check_names(self, stored: ResultRecord | None, names: Iterable[str]) -> None:
         ours, tables = (stored["files"], stored["tables"]) if stored else ({}, {})
         if stored is None or stored["format_version"] == _NO_RECORD:
             names = [self._record_name, *names]
@@ -248,7 +248,7 @@ def _digest_of_file(path: Path) -> str | None:
     return _digest(path.read_bytes()) if path.is_file() else None
 
 
-def _is_whole(record: Record) -> bool:
+def _is_whole(record: ResultRecord) -> bool:
     """Return whether a record has the parts that every format needs."""
     match {"files": {}} | record:
         case {
@@ -284,7 +284,7 @@ _AUDIT_FILES = r"report\.html|(models|coefficients)(-\d+)?\.csv"
 _FIGURES = r"\.(png|svg|pdf)"
 
 
-def _record_of_first_release(folder: Path, kind: ResultFormat, found: Any) -> Record | None:
+def _record_of_first_release(folder: Path, kind: ResultFormat, found: Any) -> ResultRecord | None:
     """Return the record in today's form, if release 0.1 saved such a result in ``folder``."""
     header = {"format": kind.name, "format_version": kind.version}
     match found:

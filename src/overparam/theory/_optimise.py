@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from overparam.losses import TIED_RISK
 from overparam.sources import Source
 from overparam.theory._forecast import (
     Forecast,
@@ -29,8 +30,6 @@ _VALLEYS = 3
 """There is one on each side of the threshold, and a spectrum with steps can add another."""
 _DECADES_BELOW, _DECADES_ABOVE, _MOST_DECADES = 12, 7, 50
 """A penalty matters only near n times the eigenvalues, or far below that at the threshold."""
-_TIE = 1e-12
-"""Risks this close differ by rounding, and the penalties 0 and infinity are preferred."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,8 @@ def best_alpha(
         found = minimize_scalar(cost, bounds=(start - 0.5, start + 0.5), options={"xatol": 1e-5})
         candidates.append(at(10.0 ** float(found.x)))
     least = min(candidate.adversarial_risk for candidate in candidates)
-    best = next(item for item in candidates if item.adversarial_risk <= least * (1 + _TIE))
+    # In a tie, the penalties 0 and infinity come first.
+    best = next(item for item in candidates if item.adversarial_risk <= least * (1 + TIED_RISK))
     return Optimum(**vars(best), at_limit=best.alpha == math.inf)
 
 
