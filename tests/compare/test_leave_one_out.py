@@ -274,3 +274,13 @@ def test_rounded_twins_are_left_out_together():
     groups, model = np.r_[:10, :6], op.MinNormRegressor()
     expected = cross_val_predict(model, X, y, cv=LeaveOneGroupOut(), groups=groups)
     assert_allclose(op.leave_one_out(model, X, y, THREAT).error, abs(y - expected), rtol=1e-5)
+
+
+def test_a_path_leaves_rounded_twins_out_together():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 60)), np.tile(rng.normal(size=20), 2)
+    exact, rounded = (
+        op.leave_one_out_path(np.r_[X, copy], y, op.Threat(radius=0.01), [0, 1, 100])
+        for copy in (X, X.round(5))
+    )
+    np.testing.assert_allclose(rounded.adversarial_risk, exact.adversarial_risk, rtol=1e-4)

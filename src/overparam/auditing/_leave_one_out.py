@@ -135,7 +135,7 @@ def leave_one_out_path(
 ) -> LeaveOneOutPath:
     """Return the risks of `leave_one_out` at many ridge penalties, from one decomposition.
 
-    Only rows that are exactly equal are left out together.
+    Twins that differ by rounding are left out together, and all take the first one's features.
 
     Parameters
     ----------
@@ -153,6 +153,8 @@ def leave_one_out_path(
     require_room(X, copies=5)
     features, targets = as_regression_data(X, y)
     threat = check_threat(threat).for_features(features.shape[1], column_names(X))
+    if 1 < (twins := label_bundles(features)).max() + 1 < len(features):
+        features = features[np.unique(twins, return_index=True)[1][twins]]
     fits = LeftOutFits(features, targets, None, fit_intercept)
     penalties = fits.penalties(alphas)
     return LeaveOneOutPath(penalties, *fits.risks(penalties, threat))
