@@ -136,3 +136,13 @@ def test_units_offsets_and_order_of_columns_change_no_figure(audit, rng):
     first, second = (audit(each, "--repeats", 1) for each in (frame, other.iloc[:, ::-1]))
     assert_allclose(*(each["models"]["adversarial_rmse"] for each in (first, second)), rtol=1e-4)
     assert first["verdict"] == second["verdict"]
+
+
+def test_a_test_file_from_among_the_training_dates_earns_no_claim(audit, rng):
+    frame = noise(rng, 120, 40).cumsum().assign(date=pd.date_range("2020-01-01", periods=120))
+    frame = frame.sample(frac=1, random_state=0)
+    frame[:30].to_csv("test.csv", index=False)
+    found = audit(frame[30:], *FAST[:4], "--test", "test.csv")
+    assert found["models"]["risk"].idxmin() == "min-norm"
+    assert (found["recommended"], found["beats_mean"]) == ("mean", False)
+    assert "these folds mix them" in found["verdict"]

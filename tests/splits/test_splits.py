@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.signal import lfilter
 from sklearn import model_selection as ms
+from sklearn.datasets import load_iris
 from sklearn.neighbors import KNeighborsRegressor
 
 import overparam as op
@@ -227,3 +228,31 @@ def test_curves_kinds_and_categories_are_not_replicates(rng, n):
         (np.c_[np.eye(n // 3)[level], 0.01 * x], level),
     ]:
         assert Dependence(X, y).count == n
+
+
+@pytest.mark.parametrize("coding", [lambda kind: np.eye(3)[kind], lambda kind: kind])
+def test_a_table_sorted_by_a_category_is_no_series(rng, coding):
+    kind = np.repeat(np.arange(3), 40)
+    table = 3 * rng.normal(size=(3, 5))[kind] + rng.normal(size=(120, 5))
+    assert not Dependence(np.c_[table[:, 1:], coding(kind)], table[:, 0]).is_serial
+    X, y = walks(rng, 120, 4)
+    assert Dependence(np.c_[X, coding(kind)], y).reach
+
+
+def test_series_that_share_their_dates_are_serial_in_any_row_order(rng):
+    for _ in range(10):
+        table = rng.normal(size=(40, 3, 11)).cumsum(axis=0) + 10 * rng.normal(size=(3, 11))
+        order = rng.permutation(120)
+        table = table.reshape(120, -1)[order]
+        assert Dependence(table[:, 1:], table[:, 0], times=order // 3).reach
+    assert not Dependence(table[:, 1:], table[:, 0], times=np.arange(120) // 3).reach
+
+
+def test_a_table_sorted_by_a_class_that_it_lacks_is_no_series(rng):
+    iris = load_iris().data
+    for column in range(4):
+        assert not Dependence(np.delete(iris, column, axis=1), iris[:, column]).is_serial
+    shifted = np.repeat([0, 5, 2], 50)[:, None] + rng.normal(size=(150, 4))
+    assert Dependence(shifted[:, 1:], shifted[:, 0]).reach
+    drifting = np.arange(150)[:, None] / 30 + rng.normal(size=(150, 3))
+    assert Dependence(drifting, drifting[:, 0] + 0.3 * rng.normal(size=150)).reach

@@ -75,8 +75,10 @@ class Assessment:
         self._cv: Any = "loo" if cv == "loo" else Folds(count, self.repeats, order)
         self._in_time = order == "time" or (order == "auto" and self._training.reach > 0)
         self._rows = self._training.in_time_order if self._in_time else np.arange(len(table.X))
-        self._times = table.times if test is None else None
+        self._times = table.times
         if test is not None:
+            is_dated = table.times is not None and test.times is not None
+            self._times = np.r_[table.times, test.times] if is_dated else None
             self._cv = [(self._rows, np.arange(len(table.X), len(self._X)))]
         self.settings = {
             "Models": ", ".join(names),
@@ -160,9 +162,10 @@ class Assessment:
             fewest = min(len(np.unique(rows.bundles[train])) for train in plan.trains)
         count = min(FOLDS, fewest - self._in_time)
         if count < 2:
+            folds = "--shuffle without --cv time" if self._in_time else "another --cv"
             raise ValueError(
                 f"A fold would train on {fewest} of the {rows.noun}, too few to tune on; give more "
-                "data or another --cv, or use --model min-norm, which needs no tuning."
+                f"data or {folds}, or use --model min-norm, which needs no tuning."
             )
         order = "time-ordered" if self._in_time else "shuffled"
         self.settings["Tuned"] = (

@@ -12,7 +12,7 @@ from overparam._memory import require_memory
 from overparam._options import by_interface, option
 from overparam._typing import Array, Indices, MatrixLike, Seed
 from overparam._validation import check_choice, check_count
-from overparam.splits._labels import join_labels, label_bundles, label_groups
+from overparam.splits._labels import as_numbers, join_labels, label_bundles, label_groups
 from overparam.splits._replicates import label_replicates
 from overparam.splits._serial import STRONG_CORRELATION, Neighbours
 
@@ -138,7 +138,8 @@ class Dependence:
     @cached_property
     def reach(self) -> int:
         """Over how many rows neighbours in time resemble each other; 0 if they hardly do."""
-        return max((each.reach(STRONG_CORRELATION) for each in self._neighbours), default=0)
+        found = max((each.reach(STRONG_CORRELATION) for each in self._neighbours), default=0)
+        return found or self._reach_of_moments()
 
     @cached_property
     def is_serial(self) -> bool:
@@ -149,6 +150,22 @@ class Dependence:
     def doubt(self) -> float:
         """The correlation of neighbouring targets, if there are too few rows to rule it out."""
         return max((each.doubt() for each in self._neighbours), default=0.0)
+
+    def _reach_of_moments(self) -> int:
+        """Return the `reach` of each date's means. Series that share dates hide it row by row."""
+        rows = self.first_rows
+        starts = np.flatnonzero(np.diff(self.times[rows], prepend=-1))
+        is_shared = 2 * len(starts) <= len(rows) and not self.groups_overlap
+        if self._y is None or not is_shared or hasattr(self._X, "tocsr"):
+            return 0
+        tables = as_numbers(self._X), np.asarray(self._y, np.float64).reshape(len(self.times), -1)
+        X, y = (
+            np.add.reduceat(np.nan_to_num(each[rows]), starts)
+            / np.maximum(np.add.reduceat(1 - np.isnan(each[rows]), starts), 1)
+            for each in tables
+        )
+        moments = Neighbours(X, y, np.arange(len(starts)), is_dated=True)
+        return moments.reach(STRONG_CORRELATION) * len(rows) // len(starts)
 
     @cached_property
     def _distinct_rows(self) -> Indices:

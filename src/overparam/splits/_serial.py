@@ -36,6 +36,9 @@ _ROUNDING = 1e-6
 """A difference of this share of a grid's step, or of a target's range, is only rounding."""
 _RARE = 5.0
 """A value is rare if its squared score is this many times the mean; distinct ranks reach 3."""
+_ROWS_OF_A_KIND = 20
+"""In shorter stretches, what is left of a random walk about their means can pass for noise."""
+_MOST_HIDDEN_KINDS = 5
 _SHUFFLES = 40
 
 
@@ -97,6 +100,8 @@ class Neighbours:
         self, y: Array, lag: int, least: float, level: float = _LOOSE_LEVEL
     ) -> bool:
         """Return whether features are alike at that lag: most a little, or any one a lot."""
+        if not self._is_dated and (self._is_sorted_by_kind(y) or self._has_hidden_kinds(y)):
+            return False
         key = None if self._is_dated else self._sort_key(y)
         level = level if key is None else _STRICT_LEVEL
         rng, count = np.random.default_rng(0), 0
@@ -122,17 +127,58 @@ class Neighbours:
             return y
         for block in self._blocks():
             for column in islice(filterfalse(_is_drift, block.T[_is_sorted(block, 0.0)]), 1):
-                rest = _without_trend(y[:, None], column)
-                if np.ptp(rest) <= _ROUNDING * np.ptp(y) or not _telling_lag(
-                    _autocorrelation(rest)[:, 0], len(y), _LOOSE_LEVEL / 2, 0.0
-                ):
+                if _is_unordered(_without_trend(y[:, None], column), y):
                     return np.asarray(column)
         return None
+
+    def _is_sorted_by_kind(self, y: Array) -> bool:
+        """Return whether a category, such as a species, comes in blocks that explain the order."""
+        is_cut = np.zeros(len(y) - 1, dtype=bool)
+        for block in self._blocks():
+            changes = np.diff(block, axis=0) != 0
+            is_indicator = changes.sum(axis=0) <= 2
+            is_code = _is_sorted(block, 0.0) & (changes.sum(axis=0) < len(y) / _ROWS_OF_A_KIND)
+            is_cut |= changes[:, is_indicator | is_code].any(axis=1)
+        kinds = np.r_[0, is_cut.cumsum()]
+        has_kinds = 2 <= kinds[-1] + 1 <= len(y) / _ROWS_OF_A_KIND
+        return bool(has_kinds) and _is_unordered(_within_groups(y[:, None], kinds), y)
+
+    def _has_hidden_kinds(self, y: Array) -> bool:
+        """Return whether a few jumps explain the order, as in a table sorted by a dropped class.
+
+        Unrelated series jump together too, so a feature must follow the target between the jumps.
+        """
+        scores, count = _scores(y[:, None]), len(y)
+        kinds = np.zeros(count, dtype=np.intp)
+        for _ in range(_MOST_HIDDEN_KINDS - 1):
+            kinds = _with_another_cut(scores[:, 0], kinds)
+            rest = _within_groups(scores, kinds)
+            if not _telling_lag(_autocorrelation(rest)[:, 0], count, _STRICT_LEVEL, 0.0):
+                break
+        else:
+            return False
+        # Steps can follow a smooth drift too. The margin is Schwarz's, for choosing a place.
+        ratio = np.linalg.norm(rest) / np.linalg.norm(_without_trend(scores, np.arange(count)))
+        if ratio**2 > 1 - math.log(count) / count:
+            return False
+        limit = _quantile(_STRICT_LEVEL / 2 / np.shape(self._X)[1]) / math.sqrt(count)
+        ranks = _scores(rest)[:, 0]
+        return any(
+            np.abs(ranks @ _scores(_within_groups(_scores(block), kinds))).max() > limit
+            for block in self._blocks()
+        )
 
     def _blocks(self) -> Iterator[Array]:
         X = self._X.tocsc() if hasattr(self._X, "tocsc") else as_numbers(self._X)
         for columns in slices(X.shape[1], max(1, BLOCK_ENTRIES // X.shape[0])):
             yield as_numbers(X[:, columns])[self._rows]
+
+
+def _is_unordered(rest: Array, y: Array) -> bool:
+    """Return whether what is left of a target shows no order."""
+    if np.ptp(rest) <= _ROUNDING * np.ptp(y):
+        return True
+    return not _telling_lag(_autocorrelation(rest)[:, 0], len(y), _LOOSE_LEVEL / 2, 0.0)
 
 
 def _telling_lag(correlation: Array, count: int, level: float, least: float) -> int:
@@ -189,6 +235,17 @@ def _unexplained_scores(X: Array, key: Array) -> Array:
 def _within_groups(values: Array, groups: Indices) -> Array:
     sums = np.array([np.bincount(groups, column) for column in values.T]).T
     return np.asarray(values - sums[groups] / np.bincount(groups)[groups, None])
+
+
+def _with_another_cut(values: Array, kinds: Indices) -> Indices:
+    """Split the block of rows, if any is long enough, where its two means explain most."""
+    sizes = np.bincount(kinds)
+    before = np.arange(1, len(kinds) + 1) - (sizes.cumsum() - sizes)[kinds]
+    after = sizes[kinds] - before
+    sums = _within_groups(values[:, None], kinds).cumsum()
+    is_allowed = np.minimum(before, after) >= _ROWS_OF_A_KIND
+    gains = is_allowed * sums**2 * sizes[kinds] / np.maximum(before * after, 1)
+    return kinds + (np.arange(len(kinds)) > gains.argmax()) if gains.any() else kinds
 
 
 def _is_sorted(X: Array, allowed: float) -> Mask:
