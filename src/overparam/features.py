@@ -19,6 +19,7 @@ from scipy.special import ndtr
 
 from overparam._arrays import slices
 from overparam._memory import require_memory
+from overparam._options import by_interface, option
 from overparam._rounding import centred
 from overparam._typing import Array, Seed
 from overparam._validation import check_choice, check_count
@@ -306,7 +307,8 @@ def check_gamma(gamma: Any) -> float | str:
     if isinstance(gamma, str) and gamma == "scale":
         return gamma
     if not (isinstance(gamma, numbers.Real) and 0 < float(gamma) < math.inf):
-        raise ValueError(f"gamma={gamma!r} is not valid; use 'scale' or a finite number > 0.")
+        choices = by_interface("'scale' or a finite number > 0", "a finite number > 0")
+        raise ValueError(f"{option('gamma', gamma)} is not valid; use {choices}.")
     return float(gamma)
 
 

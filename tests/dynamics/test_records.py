@@ -219,3 +219,13 @@ def test_levels_that_recur_by_chance_are_no_copies(sensor):
 
 def test_a_test_record_may_start_from_the_last_training_samples():
     assert_array_equal(joined(split(U[:120], Y[:120], test=(U[118:], Y[118:])).train), Y[:120])
+
+
+@pytest.mark.filterwarnings("ignore:The index jumps")
+def test_no_lag_reaches_across_a_sample_that_was_logged_twice():
+    rows = np.sort(np.r_[:200, 20:200:20])
+    twice = NARX().fit(pd.Series(U[rows], rows), pd.Series(Y[rows], rows))
+    assert twice.audit(U, Y, Threat(), free_run=False).risk == pytest.approx(0.01**2, rel=0.3)
+    seconds = np.arange(200) // 2
+    coarse = NARX().fit(pd.Series(U, seconds), pd.Series(Y, seconds))
+    assert_allclose(coarse.regressor_.coef_, NARX().fit(U, Y).regressor_.coef_)

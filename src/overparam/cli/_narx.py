@@ -1,6 +1,5 @@
 """``overparam narx``: a dynamical system's one-step and free-run error against model size."""
 
-import math
 import warnings
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -108,8 +107,6 @@ class NARXOptions:
     ] = None
 
     def __post_init__(self) -> None:
-        if self.gamma is not None and not 0 < self.gamma < math.inf:
-            raise ValueError(f"--gamma {self.gamma:g} is not valid; use a number above 0.")
         if self._method == Fitting.RIDGE and not self.alpha:
             raise ValueError("--model ridge needs a penalty; add --alpha above 0.")
         if self._method == Fitting.MIN_NORM and self.alpha:

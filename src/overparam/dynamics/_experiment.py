@@ -95,7 +95,8 @@ def split_records(
             raise ValueError(
                 "The test records repeat the training records, so they cannot show how a model "
                 "does on new data; use one copy of the data, such as one period of a periodic "
-                f"signal, or name another experiment with {by_interface('test=', '--test-output')}."
+                "signal, or name another experiment with "
+                f"{by_interface('test=', '--test-output or --test')}."
             )
         warn(f"Left out of the {name} records, as both sides hold them: {copies}.")
     training, held_out = sides.values()

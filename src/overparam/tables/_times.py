@@ -154,7 +154,7 @@ def is_sorted(values: Array) -> bool:
 
 
 def find_jumps(times: Array) -> Mask:
-    """Return which steps skip a sample, or set the clock back. Dates are in seconds."""
+    """Return which steps skip or repeat a sample, or set the clock back. Dates are in seconds."""
     steps = np.diff(times)
     if not (steps > 0).any():
         return steps < 0
@@ -170,7 +170,9 @@ def find_jumps(times: Array) -> Mask:
         usual *= (
             2 if np.mean(np.abs(intervals - np.median(intervals)) <= 1) > 1 - _ROUNDED_SHARE else 1
         )
-    return np.asarray((steps < 0) | (steps > _JUMP * usual))
+    # A clock that stands still more often is only coarser than the samples.
+    repeats = (steps == 0) & (np.mean(steps == 0) <= _ROUNDED_SHARE)
+    return np.asarray(repeats | (steps < 0) | (steps > _JUMP * usual))
 
 
 def is_regular(times: Array) -> bool:
