@@ -37,12 +37,6 @@ class Interval:
         """Return an interval whose ends are both attained and proven."""
         return cls(lowest, highest, lowest, highest)
 
-    @classmethod
-    def at_least(cls, lowest: Array, highest: Array) -> Self:
-        """Return an interval whose ends are attained, with nothing proven."""
-        unbounded = np.full(lowest.shape, np.inf)
-        return cls(lowest, highest, -unbounded, unbounded)
-
 
 class Loss(ABC):
     """How predictions are judged. Nothing else in the package knows which loss is in use.

@@ -22,7 +22,7 @@ from overparam._validation import (
 )
 from overparam.auditing._baseline import Baseline
 from overparam.auditing._comparison import Comparison
-from overparam.auditing._fold_fits import FoldFits, Piece, Task
+from overparam.auditing._fold_fits import FoldFits, ModelFold, SharedInputs
 from overparam.auditing._uncertainty import Blocks
 from overparam.jobs import Progress
 from overparam.losses import SQUARED_ERROR
@@ -132,7 +132,7 @@ def compare(
 
 def _resumed(
     fits: FoldFits, checkpoint: str | os.PathLike[str] | Checkpoint | None, stored: dict[str, Any]
-) -> tuple[FoldFits, dict[Piece, str]]:
+) -> tuple[FoldFits, dict[ModelFold, str]]:
     """Return the fits with their checkpoint open, and the pieces that 0.1 left in it."""
     if isinstance(checkpoint, Checkpoint | None):
         fits = replace(fits, checkpoint=checkpoint)
@@ -153,7 +153,7 @@ def _assess(
     fits: FoldFits,
     names: Sequence[str],
     confidence: float,
-    released: dict[Piece, str],
+    released: dict[ModelFold, str],
     progress: Progress | None = None,
 ) -> Comparison:
     errors, failures = fits.run(names, released, progress)
@@ -182,7 +182,7 @@ def _reasons(failures: dict[str, str]) -> str:
 
 def _checked_task(
     models: Any, X: MatrixLike, y: MatrixLike, groups: Any, times: Any, threat: Threat, seed: int
-) -> Task:
+) -> SharedInputs:
     if not isinstance(models, Mapping) or not models:
         raise ValueError('models must map names to regressors, such as {"ridge": Ridge()}.')
     for name, model in models.items():
@@ -204,4 +204,4 @@ def _checked_task(
     labels = None if groups is None else label_groups(groups, len(targets))
     named = {str(name): model for name, model in models.items()}
     times = None if times is None else np.asarray(times)
-    return Task(named, X, targets, labels, times, threat, check_count(seed, "seed", low=0))
+    return SharedInputs(named, X, targets, labels, times, threat, check_count(seed, "seed", low=0))

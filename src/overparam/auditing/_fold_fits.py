@@ -29,7 +29,7 @@ _SAME_FIT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class SharedInputs:
     """What every fit of a comparison shares."""
 
     models: dict[str, Estimator]
@@ -47,7 +47,7 @@ class Task:
         return fingerprint((self.models, data, self.threat.to_dict(), self.seed))
 
 
-class Piece(NamedTuple):
+class ModelFold(NamedTuple):
     """One model on one fold."""
 
     model: str
@@ -120,13 +120,13 @@ class HeldOutErrors:
 class FoldFits:
     """The fits of a task on some folds, and where they run and are kept."""
 
-    task: Task
+    task: SharedInputs
     plan: FoldPlan
     checkpoint: Checkpoint | None
     n_jobs: int | None
 
     def run(
-        self, names: Sequence[str], released: dict[Piece, str], progress: Progress | None = None
+        self, names: Sequence[str], released: dict[ModelFold, str], progress: Progress | None = None
     ) -> tuple[dict[str, HeldOutErrors], dict[str, str]]:
         """Return the errors of these models, and why each other one failed.
 
@@ -134,7 +134,7 @@ class FoldFits:
         """
         task, parts = self.task, {name: self._by_formula(name) for name in names}
         pieces = [
-            Piece(name, k) for k in range(len(self.plan)) for name in names if not parts[name]
+            ModelFold(name, k) for k in range(len(self.plan)) for name in names if not parts[name]
         ]
         outcomes = self._run(
             pieces,
@@ -151,7 +151,7 @@ class FoldFits:
                 parts[piece.model].append(outcome)
         return {n: HeldOutErrors.joined(parts[n]) for n in names if n not in failures}, failures
 
-    def released_pieces(self) -> dict[Piece, str] | None:
+    def released_pieces(self) -> dict[ModelFold, str] | None:
         """Return the keys of 0.1's pieces that still hold, or None if all are of another run.
 
         Their digest covers that release's classes and cannot be made again. Instead each model
@@ -159,13 +159,13 @@ class FoldFits:
         """
         keys = self.checkpoint.keys() if self.checkpoint else set()
         runs = sorted({key.split("-")[0] for key in keys if "-" in key})
-        found: dict[Piece, str] = {}
+        found: dict[ModelFold, str] = {}
         is_known = not runs
         for run in runs:
-            agreeing: dict[Piece, str] = {}
+            agreeing: dict[ModelFold, str] = {}
             is_same_threat = self.task.threat.radius == 0
             for name in self.task.models:
-                pieces = (Piece(name, fold) for fold in range(len(self.plan)))
+                pieces = (ModelFold(name, fold) for fold in range(len(self.plan)))
                 stored = {p: key for p in pieces if (key := self._key(run, p, "-")) in keys}
                 if stored and (errors := self._reproduced(*next(iter(stored.items())))):
                     agreeing |= stored
@@ -182,11 +182,11 @@ class FoldFits:
             sides.append(self.plan[fold].train)
         return str(joblib.hash([side.tobytes() for side in sides]))
 
-    def _key(self, run: str, piece: Piece, separator: str) -> str:
+    def _key(self, run: str, piece: ModelFold, separator: str) -> str:
         number = list(self.task.models).index(piece.model)
         return separator.join([run, str(number), self.rows_digest(piece.fold)])
 
-    def _reproduced(self, piece: Piece, key: str) -> HeldOutErrors | None:
+    def _reproduced(self, piece: ModelFold, key: str) -> HeldOutErrors | None:
         record, (new,) = self.checkpoint and self.checkpoint.get(key), self._run([piece])
         if not record or isinstance(new, str):
             return None
@@ -213,7 +213,7 @@ class FoldFits:
             return False
         return count == len(task.y) or count == label_duplicates(as_numbers(task.X)).max() + 1
 
-    def _run(self, pieces: list[Piece], **options: Any) -> list[HeldOutErrors | str]:
+    def _run(self, pieces: list[ModelFold], **options: Any) -> list[HeldOutErrors | str]:
         task = self.task
         outcomes = run_pieces(
             _fit_and_audit,
@@ -259,7 +259,7 @@ def _rows(X: MatrixLike, rows: Indices) -> MatrixLike:
 
 
 def _fit_and_audit(
-    shared: tuple[Task, FoldPlan, bool], piece: Piece
+    shared: tuple[SharedInputs, FoldPlan, bool], piece: ModelFold
 ) -> HeldOutErrors | dict[str, Any] | str:
     task, plan, is_stored = shared
     (train, test), rows = plan[piece.fold], plan.dependence

@@ -20,7 +20,7 @@ def _option(text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel="Comparison", **settings)
 
 
-class Candidate(StrEnum):
+class ModelName(StrEnum):
     """The models that an audit compares, simplest first."""
 
     MEAN = "mean"
@@ -34,9 +34,9 @@ class Candidate(StrEnum):
 @dataclass(frozen=True)
 class AuditOptions:
     model: Annotated[
-        list[Candidate] | None,
+        list[ModelName] | None,
         _option(
-            f"{', '.join(Candidate)}. Repeatable. Default: all.",
+            f"{', '.join(ModelName)}. Repeatable. Default: all.",
             metavar="NAME",
             case_sensitive=False,
         ),
@@ -79,7 +79,7 @@ class AuditOptions:
         return Assessment(
             table,
             test,
-            [str(model) for model in Candidate if model in (self.model or Candidate)],
+            [str(model) for model in ModelName if model in (self.model or ModelName)],
             cv=int(self.cv) if self.cv and self.cv.isdecimal() else self.cv,
             repeats=self.repeats,
             shuffle=self.shuffle or "shuffled" in str(started.get("Tuned")),
@@ -130,7 +130,7 @@ def _as_json(finding: "Finding") -> dict[str, Any]:
     return {
         "threat": finding.words,
         "assessed": comparison.assessment,
-        "recommended": comparison.recommended or str(Candidate.MEAN),
+        "recommended": comparison.recommended or str(ModelName.MEAN),
         "beats_mean": comparison.beats_baseline,
         "tied": comparison.tied,
         "verdict": comparison.verdict,

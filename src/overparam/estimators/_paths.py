@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from overparam._rounding import column_spread
+from overparam._rounding import centred, column_spread
 from overparam._typing import Array, Indices, MatrixLike
 from overparam.jobs import run_pieces
 from overparam.losses import SQUARED_ERROR
@@ -200,12 +200,10 @@ def threat_or_default(
         return check_threat(threat).for_features(X.shape[1], names)
     if weights is None:
         return Threat(radius=_DEFAULT_RADIUS, scale=column_spread(X))
-    rows, shares = X[weights > 0], weights[weights > 0] / weights.max()
+    shares = weights / weights.max()
     shares /= shares.sum()
-    deviations = (rows - shares @ rows) * np.sqrt(shares)[:, None]
-    return Threat(
-        radius=_DEFAULT_RADIUS, scale=lp_norm(deviations.T, 2) * (column_spread(rows) > 0)
-    )
+    deviations = centred(X, shares)[0] * np.sqrt(shares)[:, None]
+    return Threat(radius=_DEFAULT_RADIUS, scale=lp_norm(deviations.T, 2))
 
 
 def per_target(values: Sequence[Any] | Array) -> Any:

@@ -11,8 +11,13 @@ from overparam._memory import require_memory
 from overparam._rounding import levelled
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Estimator, MatrixLike
-from overparam._validation import as_finite_array, as_sample_weight, check_flag, check_number
-from overparam.estimators._seeds import as_generator
+from overparam._validation import (
+    as_finite_array,
+    as_generator,
+    as_sample_weight,
+    check_flag,
+    check_number,
+)
 from overparam.features import FeatureMap, draw_features
 from overparam.solvers import Size, Solution, path_memory, solve_min_norm, solve_nested
 from overparam.splits import label_duplicates

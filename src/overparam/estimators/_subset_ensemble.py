@@ -6,9 +6,8 @@ import numpy as np
 
 from overparam._memory import require_memory
 from overparam._typing import MatrixLike
-from overparam._validation import check_count, check_flag, check_number
+from overparam._validation import as_generator, check_count, check_flag, check_number
 from overparam.estimators._linear import LinearModel
-from overparam.estimators._seeds import as_generator
 from overparam.solvers import draw_subsets, solve_min_norm, solve_subset_ensemble
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from overparam._rounding import centred
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_choice, column_names
 from overparam.estimators._linear import LinearModel
@@ -152,7 +153,7 @@ class TunedRegressor(LinearModel):
     def _fit_untuned(self, X: Array, Y: Array, scale: Array | None) -> tuple[Array, Array]:
         self._store_searches([(0.0, np.zeros(1), *np.full((2, 1), np.nan))] * Y.shape[1])
         if self.family == "mean":
-            return np.zeros((Y.shape[1], X.shape[1])), Y[0] + (Y - Y[0]).mean(axis=0)
+            return np.zeros((Y.shape[1], X.shape[1])), centred(Y)[1]
         fit = solve_min_norm(X, Y, scale=scale)
         return fit.coef, np.asarray(fit.intercept)
 

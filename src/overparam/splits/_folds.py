@@ -11,7 +11,7 @@ import numpy as np
 from overparam._memory import require_memory
 from overparam._options import by_interface, option
 from overparam._typing import Array, Indices, MatrixLike, Seed
-from overparam._validation import check_choice, check_count
+from overparam._validation import as_generator, check_choice, check_count
 from overparam.splits._labels import as_numbers, join_labels, label_bundles, label_groups
 from overparam.splits._replicates import label_replicates
 from overparam.splits._serial import STRONG_CORRELATION, Neighbours
@@ -513,15 +513,7 @@ def _require_room(n_folds: int, rows: Dependence) -> None:
 def _whole_seed(seed: Any) -> int:
     if isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32:
         return int(seed)
-    if isinstance(seed, np.random.RandomState):
-        seed = seed.randint(2**32, size=4, dtype=np.uint32)
-    try:
-        return int(np.random.default_rng(seed).integers(2**32))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"The seed or random_state {seed!r} is not valid; use a whole number >= 0 "
-            "or a NumPy generator."
-        ) from None
+    return int(as_generator(seed).integers(2**32))
 
 
 def row_times(X: MatrixLike, times: MatrixLike | None) -> MatrixLike | None:

@@ -158,7 +158,9 @@ class Neighbours:
         else:
             return False
         # Steps can follow a smooth drift too. The margin is Schwarz's, for choosing a place.
-        ratio = np.linalg.norm(rest) / np.linalg.norm(_without_trend(scores, np.arange(count)))
+        ratio = np.linalg.norm(rest) / np.linalg.norm(
+            _without_trend(scores, np.arange(1.0 * count))
+        )
         if ratio**2 > 1 - math.log(count) / count:
             return False
         limit = _quantile(_STRICT_LEVEL / 2 / np.shape(self._X)[1]) / math.sqrt(count)

@@ -1,4 +1,3 @@
-from ._norms import check_norm as check_norm
 from ._norms import dual_exponent as dual_exponent
 from ._norms import keep_largest as keep_largest
 from ._norms import lp_norm as lp_norm

@@ -35,7 +35,7 @@ def add_to_diagonal(matrix: Array, values: Array | float) -> None:
     matrix.ravel(order="K")[:: len(matrix) + 1] += values
 
 
-def cholesky(matrix: Array) -> Array:
+def jittered_cholesky(matrix: Array) -> Array:
     """Factor a positive semidefinite matrix, raising its diagonal as far as rounding demands."""
     for jitter in _JITTERS:
         factor: Array
@@ -60,7 +60,7 @@ class BorderedSystem:
         image = cholesky_solve(factor, free.T) if free.size else free.T
         schur = image.dot(free)
         if len(schur) > 1:
-            self._correction = cholesky_solve(cholesky(schur), image.T).T
+            self._correction = cholesky_solve(jittered_cholesky(schur), image.T).T
         else:
             self._correction = image / schur if len(schur) else image
 
@@ -141,4 +141,4 @@ def factor_gram(
     if uses_qr:
         return np.asfortranarray(total.T)
     add_to_diagonal(total, diagonal)
-    return cholesky(total)
+    return jittered_cholesky(total)

@@ -19,7 +19,7 @@ from overparam.solvers.adversarial._linear_systems import (
     Algebra,
     BorderedSystem,
     add_to_diagonal,
-    cholesky,
+    jittered_cholesky,
 )
 from overparam.solvers.adversarial._problem import Candidate, Steps, TrainingProblem, better
 from overparam.solvers.adversarial._signs import SIGNS_KNOWN, Homotopy, refine_signs, refine_start
@@ -308,7 +308,7 @@ def kernel_steps(
     else:
         dual, _ = problem.carry_dual(start, radius)
         yield from _newton_from(problem, radius, tol, start.coef, dual)
-    root = problem.project(np.tril(cholesky(problem.kernel.copy())).T).T
+    root = problem.project(np.tril(jittered_cholesky(problem.kernel.copy())).T).T
     state = InteriorPoint(replace(problem, X=root), root, radius)
     handover, last = _NEWTON_HANDOVER_GAPS
     while handover > last:
@@ -346,7 +346,7 @@ def _newton_steps(
     for _ in range(_MOST_NEWTON_STEPS):
         matrix = gain * kernel
         add_to_diagonal(matrix, np.abs(signs))
-        system = BorderedSystem(cholesky(matrix), free)
+        system = BorderedSystem(jittered_cholesky(matrix), free)
         signed = signs * exposure
         dual = system.solve(y + shift * signed)
         image = kernel @ dual

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from overparam._typing import Array
-from overparam.solvers.adversarial._linear_systems import cholesky, cholesky_solve
+from overparam.solvers.adversarial._linear_systems import cholesky_solve, jittered_cholesky
 from overparam.solvers.adversarial._problem import Candidate, Steps, TrainingProblem, better
 from overparam.threat import lp_norm
 
@@ -158,7 +158,7 @@ def _solve_for_signs(
     worst = target - slopes @ unknowns
     if r < size:
         reduced = slopes @ null
-        factor = cholesky(reduced.T @ reduced)
+        factor = jittered_cholesky(reduced.T @ reduced)
         # The second pass wins back what the normal equations lose.
         for _ in range(2):
             move = cholesky_solve(factor, worst @ reduced)
