@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
 
@@ -16,20 +17,14 @@ if TYPE_CHECKING:
 _Columns: TypeAlias = list[tuple[str, "Array"]]
 
 
-def _layout(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="File layout (found by default)")
+def _option(panel: str, metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def _column(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Columns")
-
-
-def _test(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Test rows")
-
-
-def _signal(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Signals")
+_layout = partial(_option, "File layout (found by default)")
+_column = partial(_option, "Columns")
+_test = partial(_option, "Test rows")
+_signal = partial(_option, "Signals")
 
 
 def _column_or_none(name: str | None) -> str | Literal[False] | None:

@@ -224,6 +224,10 @@ class Cells:
         labels[~written] = _for_each_distinct(number_label, self.values[~written, column])
         return labels
 
+    def finite(self, column: int) -> Array:
+        """Return a column's finite numbers."""
+        return self.values[:, column][np.isfinite(self.values[:, column])]
+
     def is_empty(self, column: int) -> bool:
         """Return whether the column has neither a number nor a word."""
         values = self.values[:, column]
@@ -315,7 +319,7 @@ def _holds_names(cells: Cells) -> bool:
         return False
     if cells.is_text(0):
         return True
-    axis = cells.values[:, 0][np.isfinite(cells.values[:, 0])]
+    axis = cells.finite(0)
     if len(axis) < (2 if 0 in cells.texts else SHORTEST_AXIS) or not is_monotone(axis.tolist()):
         return False
     # A spectrum may rise all the way too, but then so does its neighbour, and near it.

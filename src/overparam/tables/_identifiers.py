@@ -31,9 +31,8 @@ _SAYS_IDENTIFIER = re.compile(
 _SUGGESTS_IDENTIFIER = re.compile(rf"{_ROW}|{_NUMBER}")
 _SAYS_SUBJECT = re.compile(rf"{_ID}|(?:{_SUBJECT}|sample) ?(?:{_ID}|{_NUMBER})?|{_ID} {_SUBJECT}")
 _SAYS_RECORD = re.compile(rf"(?:record|run|experiment|trial|batch|segment) ?(?:{_ID}|{_NUMBER})?")
-_MAY_MATCH = re.compile(
-    "|".join((_ID, _NUMBER, _SUBJECT, _ROW, "experiment|trial|batch|segment"))
-)  # a quick look, before a name is split into words
+# A quick look, before a name is split into words.
+_MAY_MATCH = re.compile("|".join((_ID, _NUMBER, _SUBJECT, _ROW, "experiment|trial|batch|segment")))
 # Quantities that an experimenter sets in even steps or sorts a table by, and units.
 _QUANTITY = _one_of(
     "dose dosage dosis age conc concentration temp temperature time duration year month week day "
@@ -65,7 +64,7 @@ def find_identifiers(cells: Cells, columns: Sequence[int]) -> dict[int, str]:
     named = [
         column
         for column in _with_likely_names(cells, columns)
-        if is_named_identifier(cells.names[column], _present(cells.values[:, column]))
+        if is_named_identifier(cells.names[column], cells.finite(column))
     ]
     if len(named) > _MOST_NAMED:
         named = [column for column in named if not re.search(r"\d", cells.names[column])]
@@ -73,7 +72,7 @@ def find_identifiers(cells: Cells, columns: Sequence[int]) -> dict[int, str]:
         column
         for column in whole_and_distinct(cells, columns)
         if column not in named
-        and _is_counter(_present(cells.values[:, column]), len(columns))
+        and _is_counter(cells.finite(column), len(columns))
         and not is_measured(cells.names[column])
     ]
     counters = counters if len(counters) <= _MOST_COUNTERS else []
@@ -85,7 +84,7 @@ def find_row_numbers(cells: Cells, columns: Sequence[int], targets: Sequence[int
 
     Otherwise 0, 10, 20, ... is more likely a setting of the experiment.
     """
-    if not any(_was_sorted(_present(cells.values[:, target])) for target in targets):
+    if not any(_was_sorted(cells.finite(target)) for target in targets):
         return []
     likely = np.asarray(columns, dtype=np.intp)
     for rows in (slice(_TOP_ROWS), slice(None)):
@@ -112,7 +111,7 @@ def find_subjects(cells: Cells, columns: Iterable[int]) -> int | None:
         if texts is not None and len(set(texts.tolist())) == len(texts):
             continue  # the usual case, and much quicker than tidying every label
         labels = pd.Series(cells.labels(column)).replace("", None)
-        is_label = cells.is_text(column) or _is_whole(_present(cells.values[:, column]))
+        is_label = cells.is_text(column) or _is_whole(cells.finite(column))
         if is_label and _FEWEST_SUBJECTS <= labels.nunique() < labels.count():
             found[column] = labels
     named = [c for c in found if re.search(_SUBJECT, cells.names[c].lower())] or list(found)
@@ -162,10 +161,8 @@ def whole_and_distinct(cells: Cells, columns: Sequence[int]) -> list[int]:
     likely = np.asarray(columns, dtype=np.intp)
     for rows in (slice(_TOP_ROWS), slice(None)):
         values = np.sort(cells.values[rows, likely], axis=0)
-        is_flawed = (values > np.floor(values)).any(axis=0) | (values[1:] == values[:-1]).any(
-            axis=0
-        )
-        likely = likely[~is_flawed]
+        repeats = (values[1:] == values[:-1]).any(axis=0)
+        likely = likely[~repeats & ~(values > np.floor(values)).any(axis=0)]
     return list(likely[np.isfinite(cells.values[:, likely]).any(axis=0)].tolist())
 
 
@@ -218,10 +215,6 @@ def _is_counter(values: Array, n_columns: int) -> bool:
     n_possible = len(values) * np.minimum(steps, np.quantile(steps, 0.9)).mean()
     log_chance = np.log1p(-np.arange(len(values)) / n_possible).sum()
     return bool(log_chance < np.log(_FALSE_ALARMS / n_columns))
-
-
-def _present(values: Array) -> Array:
-    return values[np.isfinite(values)]
 
 
 def _is_whole(values: Array) -> bool:

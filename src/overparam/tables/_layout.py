@@ -378,9 +378,7 @@ def _numbers_in(cells: list[str]) -> list[float]:
 
 def _count_words(cells: list[str]) -> int:
     """Return how many cells are neither numbers nor missing."""
-    if plain_numbers(cells):
-        return 0
-    return sum(map(_is_word, cells))
+    return 0 if plain_numbers(cells) else sum(map(_is_word, cells))
 
 
 def _filled_width(cells: list[str]) -> int:

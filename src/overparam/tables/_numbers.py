@@ -104,10 +104,6 @@ class Notation:
             return float(cell.replace(match[1], ""))
         return math.nan
 
-    def is_number(self, cell: str) -> bool:
-        """Return whether the cell is a number."""
-        return not math.isnan(self.parse(cell))
-
 
 def plain_numbers(cells: list[str]) -> list[float] | None:
     """Return the values if all cells are finite numbers as Python writes them; that is quick."""
@@ -146,7 +142,7 @@ def find_notation(
     doubtful = None
     for row, cell in cells:
         if "," in cell or "." in cell:
-            point, comma = _POINT.is_number(cell), _COMMA.is_number(cell)
+            point, comma = (not math.isnan(each.parse(cell)) for each in (_POINT, _COMMA))
             if point != comma:
                 votes["." if point else ","] += 1
             elif point and ("," in cell or separator == ";"):

@@ -413,6 +413,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         notes=tuple(cells.notes),
     )
     own = cells.own_columns()
+    times = None if roles.clock is None else pd.Series(roles.clock.times).ffill().bfill()
     return Table(
         X=X,
         X_raw=X_raw,
@@ -422,9 +423,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         frozen=np.arange(X.shape[1]) >= len(roles.numeric),
         groups=groups,
         group_labels=group_labels,
-        times=None
-        if roles.clock is None
-        else pd.Series(roles.clock.times).ffill().bfill().to_numpy()[rows],
+        times=None if times is None else times.to_numpy()[rows],
         description=description,
         _labels=(cells.rows if index is None else index)[rows],
         _reading=replace(

@@ -352,8 +352,11 @@ def _parse_by_column(block: _Block, builder: CellsBuilder, separator: str) -> _P
     if is_whole.any():
         is_long = is_whole & (values.max(axis=0) >= LARGEST_EXACT_INTEGER)
         columns |= {column: frame[column] for column in np.flatnonzero(is_long).tolist()}
-    texts = {c: cells.astype(str).to_numpy(object, na_value="")[1:] for c, cells in columns.items()}
-    return _Parsed(values, {column: cells.copy() for column, cells in texts.items()})
+    texts = {
+        column: cells.astype(str).to_numpy(object, na_value="")[1:].copy()
+        for column, cells in columns.items()
+    }
+    return _Parsed(values, texts)
 
 
 def _add_block(builder: CellsBuilder, block: _Block, parsed: _Parsed, separator: str) -> None:

@@ -14,6 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 from overparam._options import option
 from overparam._typing import Array, Mask
 from overparam.tables._cells import Cells, Texts
+from overparam.tables._numbers import number_label
 
 TimeChoice: TypeAlias = str | Literal[False] | None
 """The column that holds the time; None to look for one, and False for no time at all."""
@@ -101,7 +102,9 @@ def name_words(name: str) -> list[str]:
 
 def find_clocks(cells: Cells) -> list[Clock]:
     """Return every column of dates or times, and the index if it is one."""
-    columns = {*cells.texts, *_may_be_packed_dates(cells)}
+    top = np.fmax.reduce(cells.values[:_FEWEST_UNNAMED_DATES], axis=0)
+    may_be_packed = np.flatnonzero((top >= 1900_01_01) & (top < 2100_01_01)).tolist()
+    columns = {*cells.texts, *may_be_packed}
     if cells.header is not None:
         columns |= {
             column for column, name in enumerate(cells.names) if _MAY_NAME_TIME.search(name)
@@ -167,9 +170,8 @@ def find_jumps(times: Array) -> Mask:
     doubled = np.flatnonzero(np.isclose(steps, 2 * usual))
     if len(doubled) > max(2, _ROUNDED_SHARE * len(steps)):
         intervals = np.diff(doubled)
-        usual *= (
-            2 if np.mean(np.abs(intervals - np.median(intervals)) <= 1) > 1 - _ROUNDED_SHARE else 1
-        )
+        if np.mean(np.abs(intervals - np.median(intervals)) <= 1) > 1 - _ROUNDED_SHARE:
+            usual *= 2
     # A clock that stands still more often is only coarser than the samples.
     repeats = (steps == 0) & (np.mean(steps == 0) <= _ROUNDED_SHARE)
     return np.asarray(repeats | (steps < 0) | (steps > _JUMP * usual))
@@ -244,11 +246,6 @@ def _calendar_clock(cells: Cells, columns: list[int]) -> Clock | None:
     return Clock(name, _seconds(dates), "date")
 
 
-def _may_be_packed_dates(cells: Cells) -> list[int]:
-    top = np.fmax.reduce(cells.values[:_FEWEST_UNNAMED_DATES], axis=0)
-    return list(np.flatnonzero((top >= 1900_01_01) & (top < 2100_01_01)).tolist())
-
-
 def _number_clock(name: str, values: Array, *columns: int) -> Clock | None:
     """Read numbers as dates where their name and size say so, or else as a regular time axis."""
     values = _as_times(values)
@@ -277,7 +274,7 @@ def _numbers_as_dates(words: list[str], values: Array, present: Array) -> Array 
     is_packed |= digits == 8 and len(present) >= _FEWEST_UNNAMED_DATES
     if is_packed and 19 <= low / 10 ** (digits - 2) <= high / 10 ** (digits - 2) < 21:
         codes, distinct = pd.factorize(values)
-        texts = [repr(value).removesuffix(".0") for value in distinct.tolist()]
+        texts = list(map(number_label, distinct.tolist()))
         if not np.isnan(seconds := _parse(texts, _DIGIT_FORMATS[digits])).any():
             return np.asarray(np.append(seconds, np.nan)[codes])
     for per_second in (1, 1e3, 1e6, 1e9):
