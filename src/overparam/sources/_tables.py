@@ -95,9 +95,7 @@ class TableSource(Source):
         if n_given and times is not None:
             self.in_time |= Dependence(self.X[:n_own], self.y[:n_own], None, times).reach > 0
         largest = int(np.bincount(self.bundles).max())
-        firsts = np.unique(self.bundles, return_index=True)[1][self.bundles]
-        is_known = are_duplicates(self.X, np.arange(len(firsts)), firsts)
-        self.duplicates = self.bundles if is_known else label_duplicates(self.X)
+        self.duplicates = self.bundles if largest == 1 else _duplicates(self.X, self.bundles)
         self.impute = impute if impute and np.isnan(self.X).any() else None
         self.sample_limit, fixed = self.hold_out.n_train, self.hold_out.fixed
         # In a random split, all but one row of a bundle may sit the repeat out.
@@ -174,6 +172,12 @@ class TableSource(Source):
         }
 
 
+def _duplicates(X: Array, bundles: Indices) -> Indices:
+    """Label equal rows. Usually the bundles do so already, which is quicker to confirm."""
+    firsts = np.unique(bundles, return_index=True)[1][bundles]
+    return bundles if are_duplicates(X, np.arange(len(X)), firsts) else label_duplicates(X)
+
+
 def _stacked(
     X: MatrixLike, y: MatrixLike, test: Any, groups: Any, *, allow_gaps: bool
 ) -> tuple[Array, Array, Any, int]:
@@ -204,8 +208,11 @@ def _stacked(
         for labels, (rows, _) in ((groups, own), (test[2], tested)):
             label_groups(labels, len(rows))
         groups = np.r_[np.asarray(groups, object), np.asarray(test[2], object)]
-    inputs, targets = map(np.vstack, zip(own, tested, strict=True))
-    return inputs, targets, groups, len(tested[0])
+    shape = len(own[0]) + len(tested[0]), own[0].shape[1]
+    # A tall table is searched and swept by columns, so this order saves it a second copy.
+    inputs = np.empty(shape, order="F" if shape[0] > shape[1] else "C")
+    np.concatenate([own[0], tested[0]], out=inputs)
+    return inputs, np.vstack([own[1], tested[1]]), groups, len(tested[0])
 
 
 class TableDraw(Draw):
@@ -333,7 +340,7 @@ class Columns(TableSource):
             # Test rows come last unless times reorder them, and a slice saves a copy.
             X = self.X if fixed is None else self.X[: fixed.train.max() + 1]
             if fixed is not None and len(fixed.train) < len(X):
-                X = X[fixed.train]
+                X = self.X.T.take(fixed.train, axis=1).T
             if self.impute:
                 # A mean has more digits than the cells that it stands for.
                 X = np.where(np.isnan(X), np.nan_to_num(np.fmax.reduce(X)), X)
@@ -419,8 +426,10 @@ class ColumnsDraw(TableDraw):
             yield block[: n_features - start].take(rows, axis=1)
 
     def _raw_blocks(self, n_features: int) -> Iterator[Array]:
-        columns = self.columns[:n_features]
-        return (self.source.X.T[columns[part]] for part in slices(n_features, self._step))
+        table, columns = self.source.X.T, self.columns[:n_features]
+        for part in slices(n_features, self._step):
+            # A slice needs no copy.
+            yield table[:n_features][part] if self.source.order == "given" else table[columns[part]]
 
 
 class RandomFeatures(TableSource):

@@ -104,9 +104,9 @@ class Scorer:
         threats = [draw.threat_at(threat, size) for threat in self.threats]
         if isinstance(draw, GaussianDraw):
             variance, offset = draw.residual_variance(fit.coef[0]), float(fit.intercept[0])
-            shifts = [float(threat.max_shift(fit.coef[0])) for threat in threats]
+            moves = [float(threat.max_shift(fit.coef[0])) for threat in threats]
             risk = variance + offset * offset
-            return [_exact(risk, attacked_risk(variance, offset, shift), shift) for shift in shifts]
+            return [_exact(risk, attacked_risk(variance, offset, shift), shift) for shift in moves]
         if products is None:
             X, y = draw.test_set(size)
             products = (fit.coef @ X.T).T
@@ -116,10 +116,9 @@ class Scorer:
         if isinstance(draw, FeaturesDraw) and draw.source.attack == "input":
             return self._bracketed(draw, threats, fit, prediction, y)
         risk = loss.risk(prediction, y)
-        return [
-            _exact(risk, loss.risk_of(loss.shifted_error(prediction, shift, y)), shift.mean())
-            for shift in (threat.max_shift(fit.coef) for threat in threats)
-        ]
+        shifts = np.array([threat.max_shift(fit.coef) for threat in threats])
+        worst = loss.of_error(loss.shifted_error(prediction, shifts[:, None], y)).mean(axis=(1, 2))
+        return list(map(partial(_exact, risk), worst, shifts.mean(axis=1)))
 
     def _bracketed(
         self,
