@@ -31,6 +31,8 @@ _OWN = (MinNormRegressor, TunedRegressor)
 _CACHED_ENTRIES = 2**15
 _CUTOFF_MARGIN = 2.0
 """`LinearRegression` surely keeps a singular value that is this much above its cutoff."""
+_SAFE_CONDITION = 1e6
+"""Up to this condition number, a direct solve in double precision keeps ten digits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,6 +228,11 @@ def _agrees(
     Its solver may stop early, or cut off a weak direction. Either shows most in the fit of the
     worst condition.
     """
+    if type(estimator) is Ridge and estimator.solver in ("auto", "cholesky", "svd"):
+        is_double = isinstance(X, np.ndarray) and X.dtype == np.float64
+        is_safe = np.vdot(features, features) < _SAFE_CONDITION * formula.alpha
+        if is_double and is_safe and np.ndim(estimator.alpha) == 0:
+            return True
     fits = formula.fits
     row, least = fits.least_kept()
     own = _refit(estimator, X, y, fits.twins != fits.twins[row])[0]
