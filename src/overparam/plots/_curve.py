@@ -29,7 +29,7 @@ _THEORY: dict[str, Any] = {"linewidth": 1.3}
 _BAND: dict[str, Any] = {"linewidth": 0.8, "linestyle": ":"}
 _BOUND: dict[str, Any] = {"linewidth": 1.0, "linestyle": "--"}
 _LIMIT: dict[str, Any] = {"linewidth": 1.0, "linestyle": "-."}
-_BASELINE: dict[str, Any] = {"color": BLACK, "linewidth": 0.9, "linestyle": "-."}
+BASELINE: dict[str, Any] = {"color": BLACK, "linewidth": 0.9, "linestyle": (0, (11, 3, 1, 3))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class CurveFigure:
             shown.append(shown_as(rows["baseline_risk"].to_numpy()))
             label = self.loss.baseline_label.capitalize()
             marker = "_" if len(rows) == 1 else ""
-            ax.plot(rows[self.axis], shown[-1], label=label, marker=marker, **_BASELINE)
+            ax.plot(rows[self.axis], shown[-1], label=label, marker=marker, **BASELINE)
         if predicted is not None and len(clean):
             keys["Theory"] = _THEORY
         styles = cycle(zip(PALETTE[1:], MARKERS[1:], strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from overparam._typing import Array, DataFrame
 from overparam.losses import Loss
-from overparam.plots._curve import CurveFigure
+from overparam.plots._curve import BASELINE, CurveFigure
 from overparam.plots._style import (
     BLACK,
     BLUE,
@@ -133,7 +133,7 @@ def _add_baseline(
     levels = [baseline[f"{prefix}risk"].iloc[0], *baseline.get(f"{prefix}adversarial_risk", ())]
     # Dots out of step keep lines at the same height apart.
     styles: list[dict[str, Any]] = [
-        {"color": BLACK, "linewidth": 0.9, "linestyle": "-.", "label": "Best trivial prediction"},
+        BASELINE | {"label": "Best trivial prediction"},
         {"color": BLUE, "linestyle": (0, (1, 2))},
         *({"color": color, "linestyle": (1.5, (1, 2))} for color in _threat_colors(baseline)),
     ]

@@ -266,13 +266,9 @@ class InputsDraw(TableDraw):
         self.X = levelled(X)
         self.X_test = self.X[self.test]
 
-    def training_inputs(self, size: Size) -> tuple[Array, Array]:
-        """Return the table's own columns on the training rows of a size, and their targets."""
+    def training_set(self, size: Size) -> tuple[Array, Array]:
         rows = self.training_rows(size)
         return self.X[rows], self.source.y[rows]
-
-    def training_set(self, size: Size) -> tuple[Array, Array]:
-        return self.training_inputs(size)
 
     def test_set(self, size: Size) -> tuple[Array, Array]:
         return self.X_test, self._test_targets
@@ -523,7 +519,7 @@ class FeaturesDraw(InputsDraw):
         return self._widest[:n_features]
 
     def training_set(self, size: Size) -> tuple[Array, Array]:
-        X, y = self.training_inputs(size)
+        X, y = super().training_set(size)
         return self.features(size.n_features).transform(X), y
 
     def test_set(self, size: Size) -> tuple[Array, Array]:

@@ -176,7 +176,8 @@ class Scorer:
         if estimator is not None or not affords_kernel(Size(n, draw.sizes[-1].n_features)):
             return math.nan
         if n not in self._kernel_risks:
-            X, y = draw.training_inputs(size)
+            rows = draw.training_rows(size)
+            X, y = draw.X[rows], draw.source.y[rows]
             limit = predict_with_kernel(draw.family.kernel, X, y, draw.X_test, alpha, fit_intercept)
             y_test = draw.targets(size)[1]
             self._kernel_risks[n] = math.nan if limit is None else self.loss.risk(limit, y_test)
