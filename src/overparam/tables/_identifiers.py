@@ -84,7 +84,8 @@ def find_row_numbers(cells: Cells, columns: Sequence[int], targets: Sequence[int
 
     Otherwise 0, 10, 20, ... is more likely a setting of the experiment.
     """
-    if not any(_was_sorted(cells.finite(target)) for target in targets):
+    likely_sorted = (target for target in targets if is_sorted(cells.values[:_TOP_ROWS, target]))
+    if not any(_was_sorted(cells.finite(target)) for target in likely_sorted):
         return []
     likely = np.asarray(columns, dtype=np.intp)
     for rows in (slice(_TOP_ROWS), slice(None)):

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 from codecs import BOM_UTF8
 from collections import Counter
@@ -252,11 +251,13 @@ def _parsing(
 ) -> Iterator[Iterator[_Parsed | None]]:
     """Give the result of `_parse` for each block, in order. pandas can use several threads."""
     parse = partial(_parse, builder=builder, separator=separator)
-    n_cells = builder.layout.width * max((len(block.rows) for block in blocks), default=0)
-    n_threads = min(len(blocks), os.cpu_count() or 1, _MOST_THREADS)
-    if n_threads > 1:
-        n_threads = workers_that_fit(n_threads, _PANDAS_BYTES_PER_CELL * n_cells)
-    if n_threads <= 1:
+    n_threads = 1
+    if len(blocks) > 1:
+        from joblib import cpu_count
+
+        block_bytes = _PANDAS_BYTES_PER_CELL * builder.layout.width * len(blocks[0].rows)
+        n_threads = workers_that_fit(min(cpu_count(), _MOST_THREADS), block_bytes)
+    if n_threads == 1:
         yield map(parse, blocks)
         return
     pool = ThreadPoolExecutor(n_threads)
