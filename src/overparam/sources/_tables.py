@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from overparam._arrays import slices
+from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._digest import digest
 from overparam._rounding import Rounding, column_spread, levelled
 from overparam._typing import Array, Indices, MatrixLike
@@ -371,7 +371,9 @@ class ColumnsDraw(TableDraw):
         if source.order == "random":
             rng.shuffle(order)
         self.columns = order[: sizes[-1].n_features]
-        self._step = max(1, _GATHERED_ENTRIES // len(source.X))
+        # The solver of a tall problem joins the blocks again, so one of modest size stays whole.
+        is_tall = len(self.train) > len(self.columns)
+        self._step = max(1, (BLOCK_ENTRIES if is_tall else _GATHERED_ENTRIES) // len(source.X))
         self._blocks, self.divisors = None, None
         if source.impute or source.standardize:
             blocks = self._raw_blocks(len(self.columns))
