@@ -83,6 +83,8 @@ def _measurements(X: MatrixLike, rows: Indices) -> Array:
         return np.empty((len(rows), 0))
     spread = column_spread(values)
     values = values[:, spread > 0] / spread[spread > 0]
+    if not np.isnan(values).any():
+        return np.asarray(values - values.mean(axis=0))
     return np.asarray(np.nan_to_num(values - np.nanmean(values, axis=0)))
 
 
