@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from overparam.cli._console import SOME_FITS_FAILED, note, progress_bar, say, say_json, say_table
+from overparam.cli._console import (
+    SOME_FITS_FAILED,
+    note,
+    options_of,
+    progress_bar,
+    say,
+    say_json,
+    say_table,
+)
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import TableOptions
 from overparam.cli._threat_options import ThreatOptions
@@ -16,8 +24,7 @@ if TYPE_CHECKING:
     from overparam.report import Assessment, Finding
 
 
-def _option(text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Comparison", **settings)
+_option = options_of("Comparison")
 
 
 class ModelName(StrEnum):

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+import typer
+
 SOME_FITS_FAILED, BAD_INPUT = 1, 2
 """The exit statuses."""
 
@@ -172,3 +174,10 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     ) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def options_of(panel: str) -> Callable[..., Any]:
+    """Return a maker of options for one panel of the help."""
+    return lambda text, *names, **settings: typer.Option(
+        *names, help=text, rich_help_panel=panel, **settings
+    )

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from overparam.cli._console import SOME_FITS_FAILED, note, progress_bar, say, say_json
+from overparam.cli._console import SOME_FITS_FAILED, note, options_of, progress_bar, say, say_json
 from overparam.cli._run_options import RunOptions
 
 if TYPE_CHECKING:
@@ -37,14 +37,7 @@ _LASSO_ITERATIONS = 100_000
 """Near the interpolation threshold, coordinate descent needs far more than its default."""
 
 
-def options_of(panel: str) -> Callable[..., Any]:
-    """Return a maker of options for one panel of the help."""
-    return lambda text, *names, **settings: typer.Option(
-        *names, help=text, rich_help_panel=panel, **settings
-    )
-
-
-sweep_option, threat_option = options_of("Sweep"), options_of("Threat")
+sweep_option = options_of("Sweep")
 
 
 class Axis(StrEnum):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from overparam.cli._console import note, say, say_json
+from overparam.cli._console import note, options_of, say, say_json
 from overparam.cli._curves import (
     FEATURE_WORDS,
     Labels,
@@ -17,17 +17,15 @@ from overparam.cli._curves import (
     as_json,
     check_folder,
     in_words,
-    options_of,
     present,
     run_sweep,
     sweep_option,
     threat_name,
-    threat_option,
     write_files,
 )
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import TableOptions
-from overparam.cli._threat_options import Radius, ThreatOptions
+from overparam.cli._threat_options import Radius, ThreatOptions, threat_option
 
 if TYPE_CHECKING:
     from overparam._typing import Array

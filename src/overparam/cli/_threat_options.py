@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
-from typer import Option
+from overparam.cli._console import options_of
 
 if TYPE_CHECKING:
     from overparam._typing import DataFrame
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from overparam.threat import Threat
 
 
-def _option(text: str, **settings: Any) -> Any:
-    return Option(help=text, rich_help_panel="Threat", **settings)
+threat_option = options_of("Threat")
 
 
 class Drift(StrEnum):
@@ -68,11 +67,13 @@ class Radius:
 class ThreatOptions:
     norm: Annotated[
         list[str] | None,
-        _option("Norm of the input change, from 1 to inf. Repeatable. Default: inf.", metavar="P"),
+        threat_option(
+            "Norm of the input change, from 1 to inf. Repeatable. Default: inf.", metavar="P"
+        ),
     ] = None
     radius: Annotated[
         list[str] | None,
-        _option(
+        threat_option(
             "Size of the change: 1% is a share of each column's standard deviation, "
             "a bare number is in the file's units. Repeatable. Default: 1%.",
             metavar="SIZE",
@@ -80,20 +81,21 @@ class ThreatOptions:
     ] = None
     radii: Annotated[
         Path | None,
-        _option(
+        threat_option(
             "Table of column names and their own sizes; other columns take --radius.",
             metavar="FILE",
         ),
     ] = None
     freeze: Annotated[
-        list[str] | None, _option("A column that never changes. Repeatable.", metavar="COLUMN")
+        list[str] | None,
+        threat_option("A column that never changes. Repeatable.", metavar="COLUMN"),
     ] = None
     max_features: Annotated[
-        int | None, _option("At most this many columns change.", metavar="K", min=1)
+        int | None, threat_option("At most this many columns change.", metavar="K", min=1)
     ] = None
     drift: Annotated[
         Drift | None,
-        _option(
+        threat_option(
             "For spectra: the row moves as a whole, by a constant, a line or a cubic. "
             "A percentage is then a share of the columns' mean standard deviation."
         ),

@@ -18,7 +18,6 @@ from overparam.store import Checkpoint
 from overparam.tables import Table
 from overparam.threat import Threat
 
-FOLDS = 5
 REPEATS, FEW_ROWS = 3, 500
 """On up to this many rows, the luck of one shuffle can decide between models."""
 _UNTUNED = frozenset({"mean", "min-norm"})
@@ -69,7 +68,7 @@ class Assessment:
         self._X, self._y, self._groups = _stacked(table, test)
         self._training = Dependence(table.X_raw, table.y, table.group_labels, table.times)
         order = "time" if cv == "time" else "shuffled" if shuffle else "auto"
-        count = cv if isinstance(cv, int) else max(2, min(FOLDS, self._training.count))
+        count = cv if isinstance(cv, int) else max(2, min(Folds.count, self._training.count))
         has_few = len(table.X) <= FEW_ROWS and self._training.count > count
         self.repeats = repeats or (REPEATS if has_few else 1)
         self._cv: Any = "loo" if cv == "loo" else Folds(count, self.repeats, order)
@@ -82,7 +81,7 @@ class Assessment:
             self._cv = [(self._rows, np.arange(len(table.X), len(self._X)))]
         self.settings = {
             "Models": ", ".join(names),
-            "Assessed": str(cv or FOLDS) if test is None else "test file",
+            "Assessed": str(cv or Folds.count) if test is None else "test file",
         }
         self._inner = None if _UNTUNED.issuperset(names) else self._plan_tuning()
         self.settings |= {
@@ -160,7 +159,7 @@ class Assessment:
             fewest = rows.count - 1
         else:
             fewest = min(len(np.unique(rows.bundles[train])) for train in plan.trains)
-        count = min(FOLDS, fewest - self._in_time)
+        count = min(Folds.count, fewest - self._in_time)
         if count < 2:
             folds = "--shuffle without --cv time" if self._in_time else "another --cv"
             raise ValueError(
