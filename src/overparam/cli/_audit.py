@@ -42,26 +42,21 @@ class ModelName(StrEnum):
 class AuditOptions:
     model: Annotated[
         list[ModelName] | None,
-        _option(
-            f"{', '.join(ModelName)}. Repeatable. Default: all.",
-            metavar="NAME",
-            case_sensitive=False,
-        ),
+        _option(f"{', '.join(ModelName)}. Repeatable. Default: all.", "NAME", case_sensitive=False),
     ] = None
     cv: Annotated[
         str | None,
         _option(
             "K folds, shuffled unless the rows depend on their neighbours in time; leave one row "
             "or group out; or train on earlier rows and test on later ones. Default: 5.",
-            metavar="K|loo|time",
+            "K|loo|time",
         ),
     ] = None
     repeats: Annotated[
-        int | None,
-        _option("Shuffles of the K folds. Default: 3, or 1 above 500 rows.", min=1, metavar="N"),
+        int | None, _option("Shuffles of the K folds. Default: 3, or 1 above 500 rows.", "N", min=1)
     ] = None
     shuffle: Annotated[
-        bool, _option("Shuffle even rows that depend on their neighbours.", "--shuffle")
+        bool, _option("Shuffle even rows that depend on their neighbours.", flag="--shuffle")
     ] = False
 
     def __post_init__(self) -> None:

@@ -177,7 +177,13 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def options_of(panel: str) -> Callable[..., Any]:
-    """Return a maker of options for one panel of the help."""
-    return lambda text, *names, **settings: typer.Option(
-        *names, help=text, rich_help_panel=panel, **settings
-    )
+    """Return a maker of options for one panel of the help.
+
+    It takes the option's text and the word for its value. ``flag`` spells a switch.
+    """
+
+    def option(text: str, metavar: str | None = None, *, flag: str = "", **settings: Any) -> Any:
+        names = [flag] if flag else []
+        return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **settings)
+
+    return option

@@ -59,21 +59,20 @@ class SweepOptions:
         sweep_option(
             "A list such as 10,50,200, or FIRST..LAST/COUNT in equal ratios. "
             "Default: dense around the interpolation threshold.",
-            metavar="LIST",
+            "LIST",
         ),
     ] = None
     vary: Annotated[Axis, sweep_option("What the sizes count.")] = Axis.FEATURES
     samples: Annotated[
-        int | None,
-        sweep_option("Training rows. Default: all of a table's, or 200.", metavar="N", min=1),
+        int | None, sweep_option("Training rows. Default: all of a table's, or 200.", "N", min=1)
     ] = None
     width: Annotated[
         int | None,
         sweep_option(
-            "Features, with --vary samples. Default: all of a table's, or 200.", metavar="M", min=1
+            "Features, with --vary samples. Default: all of a table's, or 200.", "M", min=1
         ),
     ] = None
-    repeats: Annotated[int, sweep_option("Independent draws.", metavar="N", min=1)] = 20
+    repeats: Annotated[int, sweep_option("Independent draws.", "N", min=1)] = 20
     model: Annotated[
         Regression | None,
         sweep_option("What to fit. Default: min-norm, or ridge if --alpha is given."),
@@ -81,7 +80,7 @@ class SweepOptions:
     alpha: Annotated[
         float | None, sweep_option("Penalty of ridge or lasso, as in scikit-learn.", min=0)
     ] = None
-    components: Annotated[int | None, sweep_option("Components of PLS.", metavar="K", min=1)] = None
+    components: Annotated[int | None, sweep_option("Components of PLS.", "K", min=1)] = None
 
     def __post_init__(self) -> None:
         if self.vary == Axis.FEATURES and self.width:
@@ -263,8 +262,9 @@ def as_json(curve: "Curve") -> dict[str, Any]:
 
 
 def as_records(table: "DataFrame") -> list[dict[str, Any]]:
-    """Return a table's rows with ``p`` as text, since strict JSON has no infinity."""
-    return list(table.assign(p=table["p"].map("{:g}".format)).to_dict("records"))
+    """Return a table's rows with the norms as text, since strict JSON has no infinity."""
+    norms = {name: table[name].map("{:g}".format) for name in "pq" if name in table}
+    return list(table.assign(**norms).to_dict("records"))
 
 
 def present(curve: "Curve", run: RunOptions, folder: Path | None) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from overparam.cli._console import note, progress_bar, say, say_json
+from overparam.cli._curves import as_records
 from overparam.cli._run_options import RunOptions
 from overparam.gallery import RECIPES
 
@@ -97,7 +98,5 @@ def _build(name: str, full: bool, drives: Path | None, run: RunOptions) -> "Gall
 
 
 def _as_json(result: "GalleryResult") -> dict[str, Any]:
-    # Strict JSON has no infinity, and null would not say which norm it is.
-    norms = {key: result.table[key].map("{:g}".format) for key in "pq" if key in result.table}
-    rows = result.table.assign(**norms).to_dict("records")
+    rows = as_records(result.table)
     return {"title": RECIPES[result.recipe], "caption": result.caption, "table": rows}

@@ -8,13 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from overparam.cli._console import note, options_of, say, say_json, say_table
-from overparam.cli._curves import (
-    FEATURE_WORDS,
-    as_records,
-    parse_sizes,
-    sweeping,
-    threat_name,
-)
+from overparam.cli._curves import FEATURE_WORDS, as_records, parse_sizes, sweeping, threat_name
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import Records, SignalOptions
 from overparam.cli._threat_options import ThreatOptions, threat_option
@@ -50,13 +44,10 @@ class Fitting(StrEnum):
 @dataclass(frozen=True)
 class NARXOptions:
     y_lags: Annotated[
-        str,
-        _model_option(
-            "Past outputs: N for 1 to N, or a list such as 1,2,12 or 3..5.", metavar="LAGS"
-        ),
+        str, _model_option("Past outputs: N for 1 to N, or a list such as 1,2,12 or 3..5.", "LAGS")
     ] = "2"
     u_lags: Annotated[
-        str, _model_option("Past inputs, likewise; a list may start at 0.", metavar="LAGS")
+        str, _model_option("Past inputs, likewise; a list may start at 0.", "LAGS")
     ] = "2"
     features: Annotated[FeatureFamily, _model_option("The family of random features.")] = (
         FeatureFamily.FOURIER
@@ -69,7 +60,7 @@ class NARXOptions:
         _model_option(
             "Divide each signal by its standard deviation in training. Default: unless --gamma "
             "is given.",
-            "--scale/--no-scale",
+            flag="--scale/--no-scale",
         ),
     ] = None
     model: Annotated[
@@ -84,8 +75,7 @@ class NARXOptions:
         _model_option(f"Ridge penalty. Default for the ensemble: {_ENSEMBLE_ALPHA}.", min=0),
     ] = None
     subsets: Annotated[
-        int | None,
-        _model_option(f"Members of the ensemble. Default: {_SUBSETS}.", metavar="N", min=1),
+        int | None, _model_option(f"Members of the ensemble. Default: {_SUBSETS}.", "N", min=1)
     ] = None
     intercept: Annotated[bool, _model_option("Fit an intercept.")] = True
     sizes: Annotated[
@@ -93,12 +83,10 @@ class NARXOptions:
         _model_option(
             "Numbers of features: 10,50,200, or FIRST..LAST/COUNT in equal ratios. "
             "Default: up to 20 times the training rows.",
-            metavar="LIST",
+            "LIST",
         ),
     ] = None
-    repeats: Annotated[
-        int, _model_option("Independent draws of the features.", metavar="N", min=1)
-    ] = 5
+    repeats: Annotated[int, _model_option("Independent draws of the features.", "N", min=1)] = 5
     test_size: Annotated[
         float | None,
         _model_option(f"Share at the end of each record that is held out. Default: {_TEST_SIZE}."),
@@ -166,8 +154,7 @@ class DisturbanceOptions:
     norm: Annotated[
         list[str] | None,
         threat_option(
-            "Norm of the input disturbance over a whole record. Repeatable. Default: inf.",
-            metavar="P",
+            "Norm of the input disturbance over a whole record. Repeatable. Default: inf.", "P"
         ),
     ] = None
     radius: Annotated[
@@ -175,14 +162,12 @@ class DisturbanceOptions:
         threat_option(
             "Its size: 1% is a share of each input's standard deviation in training, a bare "
             "number is in the file's units. Repeatable. Default: 1%.",
-            metavar="SIZE",
+            "SIZE",
         ),
     ] = None
     freeze: Annotated[
         list[str] | None,
-        threat_option(
-            "An input that is exact, by its first record's name. Repeatable.", metavar="COLUMN"
-        ),
+        threat_option("An input that is exact, by its first record's name. Repeatable.", "COLUMN"),
     ] = None
     attack: Annotated[bool, threat_option("Measure the errors under a disturbed input too.")] = True
 

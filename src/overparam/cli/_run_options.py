@@ -7,38 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from overparam._options import option
-from overparam.cli._console import note
+from overparam.cli._console import note, options_of
 
-_PANEL = "Run and output"
+_option = options_of("Run and output")
 
 
 @dataclass(frozen=True)
 class RunOptions:
     out: Annotated[
         Path | None,
-        Option(
-            metavar="DIR",
-            help="Folder for the results. Default: a new folder in the current one.",
-            rich_help_panel=_PANEL,
-        ),
+        _option("Folder for the results. Default: a new folder in the current one.", "DIR"),
     ] = None
-    json: Annotated[
-        bool,
-        Option("--json", help="Print one JSON object and nothing else.", rich_help_panel=_PANEL),
-    ] = False
-    seed: Annotated[
-        int, Option(min=0, help="Seed of every random draw.", rich_help_panel=_PANEL)
-    ] = 0
-    jobs: Annotated[
-        int, Option(help="Pieces of work at once; -1 uses every core.", rich_help_panel=_PANEL)
-    ] = -1
-    scheduler: Annotated[
-        str | None,
-        Option(metavar="ADDRESS", help="Run on this Dask scheduler.", rich_help_panel=_PANEL),
-    ] = None
+    json: Annotated[bool, _option("Print one JSON object and nothing else.", flag="--json")] = False
+    seed: Annotated[int, _option("Seed of every random draw.", min=0)] = 0
+    jobs: Annotated[int, _option("Pieces of work at once; -1 uses every core.")] = -1
+    scheduler: Annotated[str | None, _option("Run on this Dask scheduler.", "ADDRESS")] = None
 
     def __post_init__(self) -> None:
         if self.jobs == 0:

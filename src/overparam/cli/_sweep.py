@@ -65,7 +65,9 @@ class FeatureOptions:
     ] = None
     shuffle: Annotated[
         bool,
-        sweep_option("Hold out random rows even if they depend on their neighbours.", "--shuffle"),
+        sweep_option(
+            "Hold out random rows even if they depend on their neighbours.", flag="--shuffle"
+        ),
     ] = False
 
     def __post_init__(self) -> None:
@@ -215,16 +217,14 @@ class GaussianOptions:
     signal: Annotated[float | None, _data("Norm of the true coefficients. Default: 1.")] = None
     noise: Annotated[float | None, _data("Standard deviation of the noise. Default: 1.")] = None
     scaling: Annotated[
-        str | None, _data("Divide m features by 1, √log m or √m.", metavar="none|sqrtlog|sqrt")
+        str | None, _data("Divide m features by 1, √log m or √m.", "none|sqrtlog|sqrt")
     ] = None
-    coef: Annotated[str | None, _data("The true coefficients.", metavar="gaussian|constant")] = None
+    coef: Annotated[str | None, _data("The true coefficients.", "gaussian|constant")] = None
     rho: Annotated[float | None, _data("equicorrelated: the correlation. Default: 0.5.")] = None
     n_latent: Annotated[int | None, _data("latent: the number of factors. Default: 20.")] = None
     exponent: Annotated[float | None, _data("power-law: eigenvalue decay. Default: 1.")] = None
     coef_decay: Annotated[float | None, _data("power-law: coefficient decay. Default: 1.")] = None
-    basis: Annotated[str | None, _data("power-law: the eigenvectors.", metavar="axes|random")] = (
-        None
-    )
+    basis: Annotated[str | None, _data("power-law: the eigenvectors.", "axes|random")] = None
 
     def source(self) -> "GaussianSource":
         from overparam import sources
@@ -265,20 +265,19 @@ def simulate(
     run: RunOptions,
     norm: Annotated[
         list[str] | None,
-        threat_option("Norm of the change, from 1 to inf. Repeatable. Default: inf.", metavar="P"),
+        threat_option("Norm of the change, from 1 to inf. Repeatable. Default: inf.", "P"),
     ] = None,
     radius: Annotated[
         list[str] | None,
         threat_option(
-            "Size of the change: 0.1, or 1% of the deviation. Repeatable. Default: 0.01.",
-            metavar="SIZE",
+            "Size of the change: 0.1, or 1% of the deviation. Repeatable. Default: 0.01.", "SIZE"
         ),
     ] = None,
     max_features: Annotated[
-        int | None, threat_option("At most this many change.", metavar="K", min=1)
+        int | None, threat_option("At most this many change.", "K", min=1)
     ] = None,
     theory_only: Annotated[
-        bool, _data("Draw the predicted curves and simulate nothing.", "--theory-only")
+        bool, _data("Draw the predicted curves and simulate nothing.", flag="--theory-only")
     ] = False,
 ) -> None:
     """Draw the error and worst-case error of a Gaussian model, simulated and predicted."""

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from typer import Argument, Option
+from typer import Argument
 
-from overparam.cli._console import note
+from overparam.cli._console import note, options_of
 
 if TYPE_CHECKING:
     from overparam._typing import Array, DataFrame
@@ -16,15 +15,10 @@ if TYPE_CHECKING:
 
 _Columns: TypeAlias = list[tuple[str, "Array"]]
 
-
-def _option(panel: str, metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel=panel)
-
-
-_layout = partial(_option, "File layout (found by default)")
-_column = partial(_option, "Columns")
-_test = partial(_option, "Test rows")
-_signal = partial(_option, "Signals")
+_layout = options_of("File layout (found by default)")
+_column = options_of("Columns")
+_test = options_of("Test rows")
+_signal = options_of("Signals")
 
 
 def _column_or_none(name: str | None) -> str | Literal[False] | None:
@@ -49,19 +43,17 @@ class FileOptions:
             metavar="FILE", help="A table: text, Excel, Parquet, NumPy, MATLAB, R and others."
         ),
     ]
-    separator: Annotated[str | None, _layout("CHAR", "One character, tab or space.")] = None
-    decimal: Annotated[str | None, _layout("CHAR", "The decimal mark: . or ,")] = None
-    encoding: Annotated[str | None, _layout("NAME", "Text encoding, such as cp1251.")] = None
-    header_row: Annotated[int | None, _layout("N", "Row of column names; 0 if none.")] = None
-    first_row: Annotated[int | None, _layout("N", "First row of data.")] = None
-    last_row: Annotated[int | None, _layout("N", "Last row of data.")] = None
-    sheet: Annotated[str | None, _layout("NAME", "Sheet of a workbook.")] = None
-    variable: Annotated[str | None, _layout("NAME", "Table in an npz, MATLAB or R file.")] = None
-    transpose: Annotated[
-        bool, Option("--transpose", help="Features are in rows.", rich_help_panel="Columns")
-    ] = False
+    separator: Annotated[str | None, _layout("One character, tab or space.", "CHAR")] = None
+    decimal: Annotated[str | None, _layout("The decimal mark: . or ,", "CHAR")] = None
+    encoding: Annotated[str | None, _layout("Text encoding, such as cp1251.", "NAME")] = None
+    header_row: Annotated[int | None, _layout("Row of column names; 0 if none.", "N")] = None
+    first_row: Annotated[int | None, _layout("First row of data.", "N")] = None
+    last_row: Annotated[int | None, _layout("Last row of data.", "N")] = None
+    sheet: Annotated[str | None, _layout("Sheet of a workbook.", "NAME")] = None
+    variable: Annotated[str | None, _layout("Table in an npz, MATLAB or R file.", "NAME")] = None
+    transpose: Annotated[bool, _column("Features are in rows.", flag="--transpose")] = False
     time: Annotated[
-        str | None, _column("COLUMN|none", "When each row was measured. Default: found.")
+        str | None, _column("When each row was measured. Default: found.", "COLUMN|none")
     ] = None
 
     def _file_format(self) -> dict[str, Any]:
@@ -75,36 +67,33 @@ class TableOptions(FileOptions):
     """A file of regression data."""
 
     target: Annotated[
-        list[str] | None, _column("COLUMN", "Column or variable to predict; may be repeated.")
+        list[str] | None, _column("Column or variable to predict; may be repeated.", "COLUMN")
     ] = None
-    target_file: Annotated[Path | None, _column("FILE", "A second file with the target.")] = None
-    drop: Annotated[list[str] | None, _column("COLUMN", "Leave out; may be repeated.")] = None
+    target_file: Annotated[Path | None, _column("A second file with the target.", "FILE")] = None
+    drop: Annotated[list[str] | None, _column("Leave out; may be repeated.", "COLUMN")] = None
     keep: Annotated[
-        list[str] | None, _column("COLUMN", "Use as a feature what looks like an ID or a date.")
+        list[str] | None, _column("Use as a feature what looks like an ID or a date.", "COLUMN")
     ] = None
     one_hot: Annotated[
-        list[str] | None, _column("COLUMN", "Encode as 0/1 features that no attack moves.")
+        list[str] | None, _column("Encode as 0/1 features that no attack moves.", "COLUMN")
     ] = None
     groups: Annotated[
         str | None,
-        _column("COLUMN|none", "Rows with equal values here stay in one fold. Default: found."),
+        _column("Rows with equal values here stay in one fold. Default: found.", "COLUMN|none"),
     ] = None
-    index: Annotated[str | None, _column("COLUMN", "Labels of the rows.")] = None
+    index: Annotated[str | None, _column("Labels of the rows.", "COLUMN")] = None
     missing: Annotated[
         Missing,
-        _column("HOW", "For a missing or non-numeric cell: error, drop (its row), mean or median."),
+        _column("For a missing or non-numeric cell: error, drop (its row), mean or median.", "HOW"),
     ] = Missing.error
-    scale: Annotated[
-        bool,
-        Option(help="Divide each feature by its standard deviation.", rich_help_panel="Columns"),
-    ] = True
-    test: Annotated[Path | None, _test("FILE", "A file with the same columns.")] = None
-    test_variable: Annotated[str | None, _test("NAME", "Their variable, such as Xtest.")] = None
-    test_sheet: Annotated[str | None, _test("NAME", "Their sheet of a workbook.")] = None
+    scale: Annotated[bool, _column("Divide each feature by its standard deviation.")] = True
+    test: Annotated[Path | None, _test("A file with the same columns.", "FILE")] = None
+    test_variable: Annotated[str | None, _test("Their variable, such as Xtest.", "NAME")] = None
+    test_sheet: Annotated[str | None, _test("Their sheet of a workbook.", "NAME")] = None
     test_target: Annotated[
-        list[str] | None, _test("COLUMN", "Their target, if it has another name.")
+        list[str] | None, _test("Their target, if it has another name.", "COLUMN")
     ] = None
-    test_target_file: Annotated[Path | None, _test("FILE", "A file with their target.")] = None
+    test_target_file: Annotated[Path | None, _test("A file with their target.", "FILE")] = None
 
     def load(self) -> "Table":
         """Read the file, in its own units, and say what was taken."""
@@ -152,22 +141,22 @@ class SignalOptions(FileOptions):
     input: Annotated[
         list[str] | None,
         _signal(
-            "COLUMNS",
             "An input signal; u1,u2 are two records of it. Repeat the option for more inputs, "
             "or leave it out if there is none.",
+            "COLUMNS",
         ),
     ] = None
     output: Annotated[
-        list[str] | None, _signal("COLUMNS", "An output signal, written in the same way.")
+        list[str] | None, _signal("An output signal, written in the same way.", "COLUMNS")
     ] = None
-    output_file: Annotated[Path | None, _signal("FILE", "A second file with the outputs.")] = None
-    test: Annotated[Path | None, _signal("FILE", "A file with separate test records.")] = None
+    output_file: Annotated[Path | None, _signal("A second file with the outputs.", "FILE")] = None
+    test: Annotated[Path | None, _signal("A file with separate test records.", "FILE")] = None
     test_input: Annotated[
         list[str] | None,
-        _signal("COLUMNS", "The inputs of separate test records. Default in --test: as --input."),
+        _signal("The inputs of separate test records. Default in --test: as --input.", "COLUMNS"),
     ] = None
-    test_output: Annotated[list[str] | None, _signal("COLUMNS", "Their outputs.")] = None
-    test_output_file: Annotated[Path | None, _signal("FILE", "A file with those outputs.")] = None
+    test_output: Annotated[list[str] | None, _signal("Their outputs.", "COLUMNS")] = None
+    test_output_file: Annotated[Path | None, _signal("A file with those outputs.", "FILE")] = None
 
     def load(self) -> tuple[Records, Records | None]:
         """Return the records and any test records, and say how the columns were paired."""

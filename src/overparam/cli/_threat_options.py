@@ -67,31 +67,27 @@ class Radius:
 class ThreatOptions:
     norm: Annotated[
         list[str] | None,
-        threat_option(
-            "Norm of the input change, from 1 to inf. Repeatable. Default: inf.", metavar="P"
-        ),
+        threat_option("Norm of the input change, from 1 to inf. Repeatable. Default: inf.", "P"),
     ] = None
     radius: Annotated[
         list[str] | None,
         threat_option(
             "Size of the change: 1% is a share of each column's standard deviation, "
             "a bare number is in the file's units. Repeatable. Default: 1%.",
-            metavar="SIZE",
+            "SIZE",
         ),
     ] = None
     radii: Annotated[
         Path | None,
         threat_option(
-            "Table of column names and their own sizes; other columns take --radius.",
-            metavar="FILE",
+            "Table of column names and their own sizes; other columns take --radius.", "FILE"
         ),
     ] = None
     freeze: Annotated[
-        list[str] | None,
-        threat_option("A column that never changes. Repeatable.", metavar="COLUMN"),
+        list[str] | None, threat_option("A column that never changes. Repeatable.", "COLUMN")
     ] = None
     max_features: Annotated[
-        int | None, threat_option("At most this many columns change.", metavar="K", min=1)
+        int | None, threat_option("At most this many columns change.", "K", min=1)
     ] = None
     drift: Annotated[
         Drift | None,
