@@ -71,8 +71,8 @@ class _AlikeFeatures(GaussianSource):
     def _population(self, n_features: int) -> Population:
         covariance, entry = self._covariance(n_features), self.signal / math.sqrt(n_features)
         mean, variance = (entry, 0.0) if self.coef == "constant" else (0.0, entry**2)
-        runs = np.array([n_features])
-        return Population(covariance, self.noise**2, np.array([mean]), runs, variance)
+        coef, runs = np.array([mean]), np.array([n_features])
+        return Population(covariance, coef, self.noise**2, runs=runs, coef_variances=variance)
 
     def _realize(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> Realization:
         largest, rho = sizes[-1], self._rho
@@ -234,10 +234,10 @@ class Latent(GaussianSource):
         coef, runs = np.sqrt(shares - variances), counts[groups]
         return Population(
             covariance,
-            self.noise**2 + unseen,
             coef,
-            runs,
-            variances,
+            self.noise**2 + unseen,
+            runs=runs,
+            coef_variances=variances,
             rotated=True,
             signal_degrees=d if self.coef == "gaussian" else None,
             unseen_signal=unseen,
@@ -312,7 +312,9 @@ class PowerLaw(GaussianSource):
         coef = centres**-self.coef_decay
         coef *= self.signal / np.sqrt(coef**2 @ runs)
         covariance = Diagonal(centres**-self.exponent, runs)
-        return Population(covariance, self.noise**2, coef, runs, rotated=self.basis == "random")
+        return Population(
+            covariance, coef, self.noise**2, runs=runs, rotated=self.basis == "random"
+        )
 
     def _model(self, n_features: int, seed: np.random.SeedSequence) -> GaussianModel:
         rotation = self._rotation(n_features, seed)
@@ -457,7 +459,7 @@ class Gaussian(GaussianSource):
 
     def _population(self, n_features: int) -> Population:
         model = self._leading(n_features)
-        return Population(model.covariance, model.noise_variance, coef=model.coef)
+        return Population(model.covariance, model.coef, model.noise_variance)
 
     @cached_property
     def _root(self) -> NestedRoot:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +17,28 @@ from overparam.threat import Threat
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianModel:
+class _LinearLaw:
+    """What one true model and a distribution of them both have."""
+
+    covariance: Covariance
+    coef: Array
+    noise_variance: float
+    test: "GaussianModel | None" = None
+
+    def scaled(self, divisor: float) -> Self:
+        """Return the law of the same ``y`` given ``x / divisor``."""
+        if divisor == 1:
+            return self
+        return replace(
+            self,
+            covariance=self.covariance.scaled(divisor),
+            coef=self.coef * divisor,
+            test=self.test and self.test.scaled(divisor),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianModel(_LinearLaw):
     """``y = x @ coef + noise``, for centred Gaussian ``x`` and noise.
 
     Attributes
@@ -34,10 +56,6 @@ class GaussianModel:
         The labels of a covariance that was given as a DataFrame; labelled threats follow them.
     """
 
-    covariance: Covariance
-    coef: Array
-    noise_variance: float
-    test: "GaussianModel | None" = None
     feature_names: tuple[str, ...] | None = None
 
     def sample(self, n_samples: int, seed: Seed = None) -> tuple[Array, Array]:
@@ -70,17 +88,6 @@ class GaussianModel:
         error = pad(coef, len(truth.coef)) - truth.coef
         return truth.noise_variance + float(truth.covariance.quadratic_form(error))
 
-    def scaled(self, divisor: float) -> "GaussianModel":
-        """Return the model of the same ``y`` given ``x / divisor``."""
-        if divisor == 1:
-            return self
-        return replace(
-            self,
-            covariance=self.covariance.scaled(divisor),
-            coef=self.coef * divisor,
-            test=self.test and self.test.scaled(divisor),
-        )
-
     def _checked(self, coef: ArrayLike) -> Array:
         array = as_finite_array(coef, "coef", ndim=1)
         if len(array) != len(self.coef):
@@ -101,14 +108,14 @@ def attacked_risk(variance: float, offset: float, shift: float) -> float:
     return variance + offset * offset + (2 * mean_size + shift) * shift
 
 
-@dataclass(frozen=True, eq=False)
-class Population:
-    """The distribution of the models that a source draws at one size."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Population(_LinearLaw):
+    """The distribution of the models that a source draws at one size.
 
-    covariance: Covariance
-    noise_variance: float
-    coef: Array
-    """The fixed part of the true coefficients: an entry for each run, or else each feature."""
+    ``coef`` is the fixed part of the true coefficients, here and in ``test``. Here it has an entry
+    for each run, or else for each feature.
+    """
+
     runs: Indices | None = None
     """The lengths of runs of features that are alike, so that one entry stands for many. A vector
     that is constant on run g and zero elsewhere lies in eigenspace g."""
@@ -116,8 +123,6 @@ class Population:
     """The variance of the coefficients' Gaussian part, along any direction in each eigenspace."""
     rotated: bool = False
     """Whether each draw turns covariance and coefficients by a uniformly random rotation."""
-    test: GaussianModel | None = None
-    """Under covariate shift, the test covariance with the fixed part of the coefficients."""
     signal_degrees: int | None = None
     """The dimension of a Gaussian signal that part of the noise grows with."""
     unseen_signal: float = 0.0
@@ -135,17 +140,8 @@ class Population:
             return self.covariance.with_eigenvalues(factors).apply(self.coef)
         return factors[: len(self.runs)] * self.coef
 
-    def scaled(self, divisor: float) -> "Population":
-        """Return the population after the features are divided by ``divisor``."""
-        if divisor == 1:
-            return self
-        return replace(
-            self,
-            covariance=self.covariance.scaled(divisor),
-            coef=self.coef * divisor,
-            coef_variances=self.coef_variances * divisor**2,
-            test=self.test and self.test.scaled(divisor),
-        )
+    def scaled(self, divisor: float) -> Self:
+        return replace(super().scaled(divisor), coef_variances=self.coef_variances * divisor**2)
 
 
 def expand(values: Array, runs: Indices | None) -> Array:

@@ -123,7 +123,7 @@ def _spectrum_and_population(
             "leave n_features out."
         )
     coef = np.zeros(covariance.n_features)
-    return covariance.spectrum(), Population(covariance, 1.0, coef, coef_variances=1 / len(coef))
+    return covariance.spectrum(), Population(covariance, coef, 1.0, coef_variances=1 / len(coef))
 
 
 def _ranks(eigenvalues: Array) -> tuple[Array, Array]:
