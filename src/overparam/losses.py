@@ -54,6 +54,9 @@ class Loss(ABC):
     """The risk itself, on an axis."""
     baseline_label: str
     """What the best model that ignores its input does, such as "predicting the mean"."""
+    floor: float | None = None
+    """If set, the loss depends only on whether an output can fall this low. An attack may then
+    ignore the highest output, and stop at the first witness or proof that settles a row."""
 
     @abstractmethod
     def error(self, prediction: Array, y: Array) -> Array:

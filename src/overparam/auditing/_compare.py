@@ -26,7 +26,7 @@ from overparam.auditing._fold_fits import FoldFits, ModelFold, SharedInputs
 from overparam.auditing._uncertainty import Blocks
 from overparam.jobs import Progress
 from overparam.losses import SQUARED_ERROR
-from overparam.splits import Folds, label_groups, plan_folds
+from overparam.splits import Folds, deal_folds, label_groups, plan_folds
 from overparam.store import Checkpoint
 from overparam.threat import Threat, check_threat
 
@@ -121,9 +121,7 @@ def compare(
     # The folds are the user's to choose, but a claim to beat the mean needs some that do not leak.
     try:
         count = min(Folds().count, plan.dependence.count - 1)
-        later = plan_folds(
-            Folds(count, order="time"), task.X, task.y, task.groups, times=task.times
-        )
+        later = deal_folds(Folds(count, order="time"), plan.dependence)
         check = _assess(replace(fits, plan=later), [found.best], found.selection_confidence, {})
     except ValueError:
         return found  # The model cannot be fitted to so few earlier rows, and nothing is claimed.

@@ -16,16 +16,15 @@ from sklearn.utils.validation import has_fit_parameter
 from overparam._digest import fingerprint
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam.auditing._audit import audit
-from overparam.auditing._leave_one_out import leave_one_out
+from overparam.auditing._leave_one_out import LeftOut
 from overparam.auditing._result import AuditResult
-from overparam.jobs import Progress, run_pieces
+from overparam.jobs import Progress, adoptable, run_pieces
+from overparam.losses import SQUARED_ERROR
 from overparam.splits import FoldPlan, as_numbers, label_duplicates, uses_groups
 from overparam.store import Checkpoint
 from overparam.threat import Threat
 
 _COPIES_IN_A_FIT = 6
-_SAME_FIT = 1e-6
-"""Two releases' solvers give errors that agree to this share of the largest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +74,10 @@ class HeldOutErrors:
     methods: frozenset[str]
 
     @classmethod
-    def of(cls, result: AuditResult, rows: Indices | slice = slice(None)) -> Self:
-        """Return the errors of an audit, in the order of ``rows``."""
+    def of(cls, result: AuditResult) -> Self:
+        """Return the errors of an audit."""
         arrays = (result.error, result.worst_error, result.worst_error_upper, result.prediction)
-        clean, worst, upper, prediction = (each.reshape(len(each), -1)[rows] for each in arrays)
+        clean, worst, upper, prediction = (each.reshape(len(each), -1) for each in arrays)
         return cls(clean, worst, upper, prediction, frozenset({result.method}))
 
     @classmethod
@@ -157,22 +156,27 @@ class FoldFits:
         Their digest covers that release's classes and cannot be made again. Instead each model
         is refitted on one fold, and its other pieces serve if the errors agree.
         """
-        keys = self.checkpoint.keys() if self.checkpoint else set()
+        if (store := self.checkpoint) is None:
+            return {}
+        keys, models, folds = store.keys(), self.task.models, range(len(self.plan))
         runs = sorted({key.split("-")[0] for key in keys if "-" in key})
+        pieces = [ModelFold(name, fold) for name in models for fold in folds]
         found: dict[ModelFold, str] = {}
         is_known = not runs
         for run in runs:
-            agreeing: dict[ModelFold, str] = {}
-            is_same_threat = self.task.threat.radius == 0
-            for name in self.task.models:
-                pieces = (ModelFold(name, fold) for fold in range(len(self.plan)))
-                stored = {p: key for p in pieces if (key := self._key(run, p, "-")) in keys}
-                if stored and (errors := self._reproduced(*next(iter(stored.items())))):
-                    agreeing |= stored
-                    # A fit that no attack moves has the same errors under every threat.
-                    is_same_threat |= bool((errors.worst > errors.clean).any())
-            found |= agreeing if is_same_threat else {}
-            is_known |= bool(agreeing)
+            records = {piece: store.get(self._key(run, piece, "-")) for piece in pieces}
+            old = {piece: HeldOutErrors.from_dict(r) for piece, r in records.items() if r}
+            kept = adoptable(
+                old,
+                lambda piece: None if isinstance(new := self._run([piece])[0], str) else new,
+                series=lambda piece: piece.model,
+                figures=lambda errors: np.ravel([errors.clean, errors.worst, errors.upper]),
+            )
+            # A fit that no attack moves has the same errors under every threat.
+            is_moved = any((old[piece].worst > old[piece].clean).any() for piece in kept)
+            if is_moved or self.task.threat.radius == 0:
+                found |= {piece: self._key(run, piece, "-") for piece in kept}
+            is_known |= bool(kept)
         return found if is_known else None
 
     def rows_digest(self, fold: int) -> str:
@@ -186,23 +190,18 @@ class FoldFits:
         number = list(self.task.models).index(piece.model)
         return separator.join([run, str(number), self.rows_digest(piece.fold)])
 
-    def _reproduced(self, piece: ModelFold, key: str) -> HeldOutErrors | None:
-        record, (new,) = self.checkpoint and self.checkpoint.get(key), self._run([piece])
-        if not record or isinstance(new, str):
-            return None
-        old = HeldOutErrors.from_dict(record)
-        ours, theirs = ([each.clean, each.worst, each.upper] for each in (new, old))
-        is_same = np.allclose(ours, theirs, rtol=0, atol=_SAME_FIT * new.worst.max())
-        return new if is_same and old.methods == new.methods else None
-
     def _by_formula(self, name: str) -> list[HeldOutErrors]:
         """Return a model's errors on all folds at once, if a formula spares its fits."""
         task = self.task
         if self._leaves_out_duplicates:
             # Most models have no formula. Any other fault shows again when they are fitted.
             with suppress(ValueError, MemoryError):
-                result = leave_one_out(task.models[name], task.X, task.y, task.threat)
-                return [HeldOutErrors.of(result, self.plan.rows)]
+                twins, rows = self.plan.dependence.bundles, self.plan.rows
+                fits = LeftOut.of(task.models[name], task.X, task.y, task.threat, twins)
+                clean = SQUARED_ERROR.error(fits.prediction, fits.y)[rows]
+                worst = clean + fits.threat.max_shift(fits.coef).T[rows]
+                methods = frozenset({"affine"})
+                return [HeldOutErrors(clean, worst, worst, fits.prediction[rows], methods)]
         return []
 
     @cached_property

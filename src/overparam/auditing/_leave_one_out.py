@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from overparam._arrays import slices
 from overparam._rounding import column_spread
-from overparam._typing import Array, DataFrame, Estimator, Mask, MatrixLike
+from overparam._typing import Array, DataFrame, Estimator, Indices, Mask, MatrixLike
 from overparam._validation import (
     as_regression_data,
     check_flag,
@@ -59,6 +59,40 @@ class LeaveOneOutPath:
         return pd.DataFrame(vars(self)).rename(columns={"alphas": "alpha"})
 
 
+class LeftOut(NamedTuple):
+    """The linear model that is fitted without each row."""
+
+    X: Array
+    y: Array
+    threat: Threat
+    prediction: Array
+    """Of shape (n_samples, n_targets), as is ``y``."""
+    coef: Array
+    """Of shape (n_targets, n_samples, n_features)."""
+
+    @classmethod
+    def of(
+        cls,
+        model: Estimator,
+        X: MatrixLike,
+        y: MatrixLike,
+        threat: Threat,
+        twins: Indices | None = None,
+    ) -> "LeftOut":
+        """Return the fits of `leave_one_out`; ``twins`` spares looking for them."""
+        if not _is_least_squares(estimator := _only_step(model)):
+            raise ValueError(
+                f"There is no leave-one-out formula for {model!r}; give a MinNormRegressor or a "
+                'Ridge, or use compare({"name": model}, X, y, threat, cv="loo"), which refits.'
+            )
+        require_room(X, copies=4 + 2 * (np.shape(y)[1] if np.ndim(y) == 2 else 1))
+        features, targets = as_regression_data(X, y)
+        threat = check_threat(threat).for_features(features.shape[1], column_names(X))
+        twins = label_bundles(features) if twins is None else twins
+        prediction, coef = _left_out_fits(estimator, X, features, targets, twins)
+        return cls(features, targets.reshape(prediction.shape), threat, prediction, coef)
+
+
 def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat) -> AuditResult:
     """Audit each row against the model fitted without it.
 
@@ -87,17 +121,10 @@ def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat
     >>> result.error.round(6), result.worst_error.round(6)
     (array([1. , 0.5, 1. ]), array([1.2 , 0.65, 1.1 ]))
     """
-    if not _is_least_squares(estimator := _only_step(model)):
-        raise ValueError(
-            f"There is no leave-one-out formula for {model!r}; give a MinNormRegressor or a "
-            'Ridge, or use compare({"name": model}, X, y, threat, cv="loo"), which refits.'
-        )
-    require_room(X, copies=4 + 2 * (np.shape(y)[1] if np.ndim(y) == 2 else 1))
-    features, targets = as_regression_data(X, y)
-    names = column_names(X)
-    unit_threat = check_threat(threat).for_features(features.shape[1], names).with_radius(1.0)
-    prediction, contributions = _left_out_fits(estimator, X, features, targets)
-    push = np.where(prediction >= targets.reshape(prediction.shape), threat.radius, -threat.radius)
+    features, truth, aligned, prediction, contributions = LeftOut.of(model, X, y, threat)
+    targets, names = truth.reshape(np.shape(y)), column_names(X)
+    unit_threat = aligned.with_radius(1.0)
+    push = np.where(prediction >= truth, threat.radius, -threat.radius)
     X_adv, unit_shift = np.empty_like(contributions), np.empty_like(prediction)
     step = max(1, _CACHED_ENTRIES // features.shape[1])
     for rows in slices(len(features), step):
@@ -199,16 +226,14 @@ def _formula(estimator: Estimator, X: MatrixLike, features: Array, y: Array) -> 
 
 
 def _left_out_fits(
-    estimator: Estimator, X: MatrixLike, features: Array, y: Array
+    estimator: Estimator, X: MatrixLike, features: Array, y: Array, bundles: Indices
 ) -> tuple[Array, Array]:
-    """Return each row's prediction (n, targets) and coefficients (targets, n, m) without it."""
     fits, alpha, scale = formula = _formula(estimator, X, features, y)
     prediction, coefs = fits.predictions(alpha), fits.coefficients(alpha)
     if scale is not None:
         coefs /= scale
     agrees = type(estimator) in _OWN or _agrees(estimator, X, features, y, formula)
     # The formula leaves out duplicates together, but not twins that differ by rounding.
-    bundles = label_bundles(features)
     if not bundles.any():
         bundles = fits.twins
     first_rows = np.unique(bundles, return_index=True)[1]

@@ -13,7 +13,7 @@ from overparam._typing import Estimator, MatrixLike
 from overparam.auditing import Comparison, compare, fitted_copy
 from overparam.estimators import AdversarialRegressorCV, TunedRegressor
 from overparam.jobs import Progress, run_pieces
-from overparam.splits import Dependence, Folds, label_duplicates, plan_folds
+from overparam.splits import Dependence, Folds, deal_folds, label_duplicates, plan_folds
 from overparam.store import Checkpoint
 from overparam.tables import Table
 from overparam.threat import Threat
@@ -71,14 +71,17 @@ class Assessment:
         count = cv if isinstance(cv, int) else max(2, min(Folds.count, self._training.count))
         has_few = len(table.X) <= FEW_ROWS and self._training.count > count
         self.repeats = repeats or (REPEATS if has_few else 1)
-        self._cv: Any = "loo" if cv == "loo" else Folds(count, self.repeats, order)
         self._in_time = order == "time" or (order == "auto" and self._training.reach > 0)
         self._rows = self._training.in_time_order if self._in_time else np.arange(len(table.X))
         self._times = table.times
-        if test is not None:
+        if test is None:
+            folds = "loo" if cv == "loo" else Folds(count, self.repeats, order)
+            self._plan = deal_folds(folds, self._training, seed)
+        else:
             is_dated = table.times is not None and test.times is not None
             self._times = np.r_[table.times, test.times] if is_dated else None
-            self._cv = [(self._rows, np.arange(len(table.X), len(self._X)))]
+            sides = self._rows, np.arange(len(table.X), len(self._X))
+            self._plan = plan_folds([sides], self._X, self._y, self._groups, times=self._times)
         self.settings = {
             "Models": ", ".join(names),
             "Assessed": str(cv or Folds.count) if test is None else "test file",
@@ -115,7 +118,7 @@ class Assessment:
             self._X,
             self._y,
             threat,
-            self._cv,
+            self._plan,
             groups=self._groups,
             times=self._times,
             seed=self.seed,
@@ -151,10 +154,7 @@ class Assessment:
 
     def _plan_tuning(self) -> Folds:
         """Return the inner folds: as many as the smallest training set of the outer ones allows."""
-        plan = plan_folds(
-            self._cv, self._X, self._y, self._groups, seed=self.seed, times=self._times
-        )
-        rows = plan.dependence
+        plan, rows = self._plan, self._plan.dependence
         if plan.trains is None:
             fewest = rows.count - 1
         else:

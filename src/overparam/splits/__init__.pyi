@@ -3,6 +3,7 @@ from ._folds import Dependence as Dependence
 from ._folds import Fold as Fold
 from ._folds import FoldPlan as FoldPlan
 from ._folds import Folds as Folds
+from ._folds import deal_folds as deal_folds
 from ._folds import plan_folds as plan_folds
 from ._folds import row_times as row_times
 from ._folds import split as split

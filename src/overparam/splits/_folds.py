@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ class Dependence:
         self, X: MatrixLike, y: Any = None, groups: Any = None, times: MatrixLike | None = None
     ) -> None:
         times = row_times(X, times)
-        self._X, self._y, self._is_dated = X, y, times is not None
+        self.X, self.y, self.groups, self._is_dated = X, y, groups, times is not None
         twins = label_bundles(X)
         if y is not None and groups is None:
             distinct = _first_of_each(twins, np.arange(len(twins)))
@@ -156,9 +157,9 @@ class Dependence:
         rows = self.first_rows
         starts = np.flatnonzero(np.diff(self.times[rows], prepend=-1))
         is_shared = 2 * len(starts) <= len(rows) and not self.groups_overlap
-        if self._y is None or not is_shared or hasattr(self._X, "tocsr"):
+        if self.y is None or not is_shared or hasattr(self.X, "tocsr"):
             return 0
-        tables = as_numbers(self._X), np.asarray(self._y, np.float64).reshape(len(self.times), -1)
+        tables = as_numbers(self.X), np.asarray(self.y, np.float64).reshape(len(self.times), -1)
         X, y = (
             np.add.reduceat(np.nan_to_num(each[rows]), starts)
             / np.maximum(np.add.reduceat(1 - np.isnan(each[rows]), starts), 1)
@@ -174,16 +175,16 @@ class Dependence:
     @cached_property
     def _neighbours(self) -> list[Neighbours]:
         """The bundles as neighbours and, where groups overlap, the rows of different groups."""
-        if self._y is None:
+        if self.y is None:
             return []
-        y = np.asarray(self._y, dtype=np.float64)
+        y = np.asarray(self.y, dtype=np.float64)
         is_dated = self._is_dated and not self.groups_overlap
-        found = [Neighbours(self._X, y, self.first_rows, is_dated=is_dated)]
+        found = [Neighbours(self.X, y, self.first_rows, is_dated=is_dated)]
         if self.groups_overlap:
             rows = self._distinct_rows
             rows = rows[np.diff(self.bundles[rows], prepend=-1) != 0]
             groups = self.bundles[rows]
-            found.append(Neighbours(self._X, y, rows, is_dated=self._is_dated, groups=groups))
+            found.append(Neighbours(self.X, y, rows, is_dated=self._is_dated, groups=groups))
         return found
 
     @cached_property
@@ -371,10 +372,18 @@ def plan_folds(
     seed: Seed | np.random.RandomState = 0,
     times: MatrixLike | None = None,
 ) -> FoldPlan:
-    """Return the folds of `split`, with how they came about."""
+    """Return the folds of `split`, with how they came about. A `FoldPlan` stays as it is."""
+    if not isinstance(cv, FoldPlan):
+        return deal_folds(cv, Dependence(X, y, groups, times), seed)
+    if (count := len(cv.dependence.bundles)) != np.shape(X)[0]:
+        raise ValueError(f"cv was planned for {count} rows, but X has {np.shape(X)[0]}.")
+    return cv
+
+
+def deal_folds(cv: Any, rows: Dependence, seed: Seed | np.random.RandomState = 0) -> FoldPlan:
+    """Return `plan_folds` for rows whose ties are known already."""
     from sklearn import model_selection as ms
 
-    rows = Dependence(X, y, groups, times)
     if isinstance(cv, str):
         is_loo = check_choice(cv, "cv", ("loo", "time")) == "loo"
         cv = ms.LeaveOneOut() if is_loo else Folds(order="time")
@@ -396,8 +405,8 @@ def plan_folds(
         cv = ms.RepeatedKFold(n_splits=cv.count, n_repeats=cv.repeats, random_state=state)
     if type(cv) is ms.LeaveOneOut and rows.bundles_are_separable:
         _require_bundles(2, rows)
-        order = np.argsort(rows.places, kind="stable")
-        tests = np.split(order, np.bincount(rows.places).cumsum()[:-1])
+        order, ends = np.argsort(rows.places, kind="stable"), np.bincount(rows.places).cumsum()
+        tests = [order[start:end] for start, end in pairwise([0, *ends.tolist()])]
         return FoldPlan("leave-one-out", rows, tests, None)
     # These treat all rows alike, so they may just as well deal out whole bundles.
     if type(cv) in (ms.KFold, ms.RepeatedKFold, ms.ShuffleSplit, ms.LeaveOneOut, ms.LeavePOut):
@@ -409,7 +418,7 @@ def plan_folds(
         scheme: Scheme = "leave-one-out" if type(cv) is ms.LeaveOneOut else "given"
         return _checked("shuffled" if is_shuffled else scheme, rows, folds)
     if hasattr(cv, "split"):
-        cv = list(cv.split(X, y, **({"groups": groups} if uses_groups(cv) else {})))
+        cv = list(cv.split(rows.X, rows.y, **({"groups": rows.groups} if uses_groups(cv) else {})))
     return _checked("given", rows, _listed(cv, len(rows.bundles)))
 
 

@@ -13,7 +13,7 @@ from overparam._options import by_interface
 from overparam._threads import single_threaded_blas
 from overparam._typing import Estimator
 from overparam._validation import check_count
-from overparam.jobs import Progress
+from overparam.jobs import Progress, adoptable
 from overparam.losses import SAME_RISK, SQUARED_ERROR, Loss
 from overparam.solvers import path_memory
 from overparam.sources import Draw, GaussianSource, Sampled, Source
@@ -167,12 +167,11 @@ class SourceExperiment(Experiment):
         return self._scorer(draw).rows(sizes, fits)
 
     def is_outdated(self, store: Checkpoint, pieces: Sequence[Piece]) -> bool:
-        # Release 0.1 took probes for proofs, and rounding for signal. Where either acted shows
-        # only in the figures, so its first repeat is measured again and stands for the rest.
+        # Release 0.1 took probes for proofs, and rounding for signal.
         stored = ((piece, store.get(self.key(piece))) for piece in pieces)
-        old = [(piece, rows) for piece, rows in stored if rows and not _has_baseline(rows)]
-        with single_threaded_blas():
-            return not all(_agree(rows, self.measure(piece)) for piece, rows in old[: self.parts])
+        old = {piece: rows for piece, rows in stored if rows and not _has_baseline(rows)}
+        kept = adoptable(old, self.measure, series=lambda piece: piece.part, figures=_risks)
+        return len(kept) < len(old)
 
     def completed(self, piece: Piece, rows: list[list[Row]]) -> list[list[Row]]:
         if _has_baseline(rows):
@@ -250,10 +249,9 @@ def _has_baseline(rows: list[list[Row]]) -> bool:
     return "baseline_risk" in rows[0][0]
 
 
-def _agree(*pieces: list[list[Row]]) -> bool:
+def _risks(piece: list[list[Row]]) -> list[list[Any]]:
     names = "risk", "adversarial_risk", "adversarial_risk_upper"
-    old, new = ([row[name] for rows in p for row in rows for name in names] for p in pieces)
-    return bool(np.allclose(old, new, rtol=SAME_RISK, atol=0, equal_nan=True))
+    return [[row[name]] for rows in piece for row in rows for name in names]
 
 
 def _checked_source(source: Any, test_covariance: Any) -> Source:
