@@ -59,6 +59,11 @@ class CholeskyInverse:
     def solve(self, rhs: Array, step: int = 0) -> Array:
         return solve_with_factor(self.factor, rhs * self.row_scale) * self.row_scale
 
+    def leading_factor(self, row_scale: Array) -> Array:
+        """Return the factor of the leading rows and columns, equilibrated by ``row_scale``."""
+        count = len(row_scale)
+        return np.asarray(self.factor[:count, :count] * (row_scale / self.row_scale[:count, 0]))
+
 
 @dataclass(frozen=True, eq=False)
 class SpectralInverse:
@@ -85,13 +90,19 @@ class SpectralInverse:
 
 
 def cholesky_inverse(
-    gram: Array, alpha: float, cutoff: float, magnitudes: Array | None = None, known: float = 0.0
+    gram: Array,
+    alpha: float,
+    cutoff: float,
+    magnitudes: Array | None = None,
+    known: float = 0.0,
+    wider: CholeskyInverse | None = None,
 ) -> CholeskyInverse | None:
     """Factor ``gram + alpha * I``, or return None if the result could not be trusted.
 
     Cholesky often succeeds on a singular matrix, so the condition estimate decides.
     ``magnitudes`` is the diagonal before any cancellation, which sets the rounding error, and
-    ``known`` a lower bound on the least eigenvalue of ``gram``.
+    ``known`` a lower bound on the least eigenvalue of ``gram``. If the matrix is the leading block
+    of one that ``wider`` inverts, its factor is the leading block of that factor.
     """
     diagonal = gram.diagonal() if magnitudes is None else magnitudes
     smallest, largest = diagonal.min() + alpha, diagonal.max() + alpha
@@ -108,7 +119,8 @@ def cholesky_inverse(
         matrix *= row_scale[:, None]
     if alpha:
         matrix.flat[:: len(gram) + 1] += alpha * row_scale**2
-    if (factor := cholesky(matrix)) is None:
+    factor = cholesky(matrix) if wider is None else wider.leading_factor(row_scale)
+    if factor is None:
         return None
     if safe:
         return CholeskyInverse(factor, row_scale[:, None], len(gram), 0, known)

@@ -247,7 +247,8 @@ def _rounds(stream: Stream, tasks: list[_Task]) -> Iterator[list[_Task]]:
 
 
 def _by_length(tasks: list[_Task]) -> list[_Task]:
-    return sorted(tasks, key=lambda task: task.member.length)
+    """Sort by length, and the widest first, whose factor holds those of the narrower."""
+    return sorted(tasks, key=lambda task: (task.member.length, -task.member.width))
 
 
 def _members(tasks: list[_Task]) -> list[Member]:
@@ -255,19 +256,23 @@ def _members(tasks: list[_Task]) -> list[Member]:
 
 
 def _inverses(stream: Stream, tasks: list[_Task]) -> Iterator[tuple[_Task, Inverse]]:
-    hard, known, may_deflate = [], 0.0, True
-    # Where a Gram matrix only ever gains rows of data, its least eigenvalue cannot fall.
-    growing = stream.loadings is None and len({task.member.width for task in tasks}) == 1
+    hard, may_deflate = [], True
+    last: tuple[_Task, CholeskyInverse] | None = None
     grams = stream.grams(_members(tasks))
     for task, (gram, magnitudes) in zip(tasks, grams, strict=True):
-        cutoff = rank_cutoff(task.problem.size)
+        member, cutoff = task.member, rank_cutoff(task.problem.size)
+        known, wider = 0.0, None
+        if last is not None and stream.loadings is None and member.width <= last[0].member.width:
+            # More rows of data, or fewer columns, cannot lower the least eigenvalue.
+            known = last[1].least_eigenvalue
+            if (member.length, task.alpha) == (last[0].member.length, last[0].alpha):
+                wider = last[1]
         with single_threaded_blas(when=len(gram) < _THREADED_WIDTH):
-            inverse = cholesky_inverse(gram, task.alpha, cutoff, magnitudes, known)
+            inverse = cholesky_inverse(gram, task.alpha, cutoff, magnitudes, known, wider)
         if inverse is not None:
-            known = inverse.least_eigenvalue * growing
+            last = task, inverse
             yield task, inverse
             continue
-        member = task.member
         # A constant column is exact, however large it was.
         task.noise = np.minimum(task.noise, 2 * np.sqrt(magnitudes))
         if may_deflate and (len(tasks) == 1 or member.length <= _DEFLATED_ASPECT * member.width):

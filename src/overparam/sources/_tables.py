@@ -373,7 +373,9 @@ class ColumnsDraw(TableDraw):
         self.columns = order[: sizes[-1].n_features]
         # The solver of a tall problem joins the blocks again, so one of modest size stays whole.
         is_tall = len(self.train) > len(self.columns)
-        self._step = max(1, (BLOCK_ENTRIES if is_tall else _GATHERED_ENTRIES) // len(source.X))
+        entries = BLOCK_ENTRIES if is_tall else _GATHERED_ENTRIES
+        # Each block of a wide problem costs a pass over its Gram matrix, so none is far smaller.
+        self._step = max(1, entries // len(source.X), 0 if is_tall else len(self.train))
         self._blocks, self.divisors = None, None
         if source.impute or source.standardize:
             blocks = self._raw_blocks(len(self.columns))
