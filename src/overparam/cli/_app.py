@@ -1,8 +1,10 @@
 """The table of commands, and the one place where errors become messages."""
 
+import atexit
 import dataclasses
 import errno
 import functools
+import gc
 import inspect
 import sys
 import warnings
@@ -101,6 +103,8 @@ for _command in (demo, sweep, simulate, audit, narx, gallery):
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input exits with status 2 and a message."""
     prepare_streams()
+    # A last search for cycles among the libraries' objects would add 0.2 s to every command.
+    atexit.register(gc.freeze)
     with warnings.catch_warnings(), command_line():
         warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
         try:
