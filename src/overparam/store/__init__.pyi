@@ -1,4 +1,7 @@
 from ._checkpoint import Checkpoint as Checkpoint
+from ._csv import csv_text as csv_text
+from ._csv import read_header as read_header
+from ._csv import write_csv as write_csv
 from ._files import expanded as expanded
 from ._results import AUDIT as AUDIT
 from ._results import CURVE as CURVE

@@ -8,16 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from overparam.store._files import atomic_path, make_folder
+
 # Text that only looks escaped is escaped too, so that reading can tell the two apart.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _SIGNED_NUMBER = re.compile(r"[+-]\d*\.?\d+([eE][+-]?\d+)?")
 
 
-def csv_bytes(frame: pd.DataFrame) -> bytes:
+def csv_text(frame: pd.DataFrame, line_ending: str = "\n") -> str:
     """Return ``frame`` as CSV, without its index and with every digit of its numbers.
 
-    Text that a spreadsheet would run as a formula gets a leading apostrophe. Text outside ASCII
-    brings a byte-order mark, without which Excel garbles it.
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
     safe = frame.rename(columns=_escaped)
     for position, dtype in enumerate(frame.dtypes):
@@ -25,7 +26,20 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
             safe.isetitem(position, frame.iloc[:, position].astype(object).map(_escaped))
     # Python quotes a lone carriage return only if the line ending has one.
     text: str = safe.to_csv(index=False, lineterminator="\r\n")
+    return text.replace("\r\n", line_ending)
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """Return `csv_text` for a file. Without a byte-order mark, Excel garbles all but ASCII."""
+    text = csv_text(frame, "\r\n")
     return text.encode("utf-8" if text.isascii() else "utf-8-sig", errors="replace")
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Write one table atomically, and make its folder if need be."""
+    make_folder(path.parent)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(csv_bytes(frame))
 
 
 def layout_of(frame: pd.DataFrame) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import read_rows
 from overparam.tables._format import FileFormat
+from overparam.tables._schema import NewRows, Schema
 from overparam.tables._signals import NamedColumns, read_columns
 from overparam.tables._table import Table, read_table
 from overparam.tables._times import find_jumps
@@ -11,6 +12,8 @@ __all__ = [
     "Description",
     "FileFormat",
     "NamedColumns",
+    "NewRows",
+    "Schema",
     "Table",
     "abridge",
     "count",

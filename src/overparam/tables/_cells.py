@@ -21,6 +21,7 @@ from overparam.tables._description import abridge
 from overparam.tables._format import require_table
 from overparam.tables._numbers import (
     Notation,
+    any_number,
     are_decorated_numbers,
     is_failure,
     is_missing,
@@ -38,7 +39,9 @@ SHORTEST_AXIS = 8  # fewer numbers are too often in order by chance
 
 
 def loosely(name: str) -> str:
-    """Return a name without the differences of letter case and spacing."""
+    """Return a name without the differences of letter case, spacing, and 1100 from 1100.0."""
+    if abs(number := any_number(name)) < LARGEST_EXACT_INTEGER:
+        return number_label(number)
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib import import_module
 from numbers import Integral
 from typing import Any
 
 from overparam._memory import require_memory
 from overparam._options import option
-from overparam._validation import check_flag
+from overparam._validation import check_choice, check_flag
 
 SMALLER_FILE = "save fewer rows or columns"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -83,6 +83,16 @@ class FileFormat:
                     )
                 lowest = int(row) + (name == "header_row")
             lowest = max(lowest, 1)
+
+
+def given_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return those settings of a `FileFormat` that are not left at their defaults."""
+    defaults = {setting.name: setting.default for setting in fields(FileFormat)}
+    return {
+        name: value
+        for name, value in settings.items()
+        if value is not defaults[check_choice(name, "option", list(defaults))]
+    }
 
 
 def decimal_choice() -> str:

@@ -40,6 +40,7 @@ Record = tuple[int, list[str]]  # a row's number and its cells
 # How comments and metadata start in shells, MATLAB and GEO, and Markdown's fence.
 # "#12" is a sample's label.
 COMMENT = re.compile(r"[#%!^](?!\d)|```")
+NO_HEADER = "There is no header, so columns are named by their position."
 
 # Only a sample of a file is looked at, so that its layout costs little beside its numbers.
 HEAD_ROWS = 300
@@ -106,7 +107,7 @@ def find_layout(
     notes = [f"Skipped {count(len(skipped), 'row')} above the data: {abridge(skipped)}."]
     notes = notes if skipped else []
     if header is None:
-        notes.append("There is no header, so columns are named by their position.")
+        notes.append(NO_HEADER)
         return Layout(None, first_row, body.width, body.filled, notes)
     header = _align(header, header_row, body)
     return Layout(header, first_row, body.width, max(body.filled, _filled_width(header)), notes)

@@ -1,7 +1,7 @@
 """Regression data from a file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from overparam._arrays import power_of_two
-from overparam._memory import require_memory
 from overparam._options import option
 from overparam._rounding import column_spread, is_constant
 from overparam._typing import Array, Indices, Mask
@@ -21,17 +20,22 @@ from overparam.splits import label_bundles
 from overparam.tables._cells import Cells, Texts, object_array
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import naming_the_file, read_cells
-from overparam.tables._format import FileFormat
+from overparam.tables._format import FileFormat, given_settings
 from overparam.tables._identifiers import is_numbered_anew
 from overparam.tables._join import Joined, join_targets
-from overparam.tables._numbers import could_be_number
 from overparam.tables._roles import Request, Roles, assign_roles, choose_table_clock, turned_off
+from overparam.tables._schema import (
+    MISSING_CHOICES,
+    Schema,
+    is_numbered,
+    refuse_other_notation,
+    with_implicit_zeros,
+    with_one_hot,
+)
 from overparam.tables._times import TimeChoice, find_clocks
 
 Names = str | int | Sequence[str | int] | None
 
-_MISSING_CHOICES = ("error", "drop", "mean", "median")
-_BYTES_PER_ENCODED_CELL = 9  # a truth value, then a float
 _FEWEST_ROWS_OF_A_COPY = 5  # fewer may equal the target by chance
 
 
@@ -48,6 +52,9 @@ class _Reading:
     fill: Array | None = None
     width: int = 0
     group_column: str | None = None  # whether it was named or found
+    is_numbered: bool = False
+    label_columns: tuple[str, ...] = ()
+    has_decimal_commas: bool = False
     has_separate_target: bool = False  # in another file or variable than the features
 
 
@@ -116,6 +123,24 @@ class Table:
     def missing(self) -> str:
         """What was done about missing cells: "error", "drop", "mean" or "median"."""
         return self._reading.missing
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The columns without the rows; its ``read`` brings new rows into the same features."""
+        reading = self._reading
+        return Schema(
+            numeric=self._numeric_names,
+            levels={name: tuple(levels) for name, levels in reading.levels.items()},
+            targets=self.target_names,
+            labels=reading.label_columns,
+            missing=reading.missing,
+            mean=_filling(self.X_raw, "mean"),
+            median=_filling(self.X_raw, "median"),
+            file_format=replace(reading.file_format, last_row=None),
+            has_decimal_commas=reading.has_decimal_commas,
+            n_numbered=reading.width if reading.is_numbered else 0,
+            has_separate_target=reading.has_separate_target,
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """Return the features, then the targets, as a labelled DataFrame."""
@@ -221,11 +246,8 @@ class Table:
     def _with_same_width(self, cells: Cells) -> Cells:
         """Check that columns without names correspond, and add those that a format leaves out."""
         if cells.implicit_zeros:
-            if absent := sorted(set(self._numeric_names).difference(cells.names)):
-                zeros = np.zeros((len(cells.values), len(absent)))
-                wider = cells.with_extras([(None, Cells(zeros, {}, absent, cells.rows))])
-                return wider.select(np.roll(np.arange(len(wider.names)), len(absent)).tolist())
-        elif cells.names[0] == "1" and (width := len(cells.own_columns())) != self._reading.width:
+            return with_implicit_zeros(cells, self._numeric_names)
+        if cells.names[0] == "1" and (width := len(cells.own_columns())) != self._reading.width:
             raise ValueError(
                 f"It has {width} numbered columns where {self.description.file} has "
                 f"{self._reading.width}; give both files the same columns."
@@ -334,9 +356,8 @@ def read_table(
     ValueError
         If the file is flawed or ambiguous.
     """
-    check_choice(missing, "missing", _MISSING_CHOICES)
-    for name in file_format:
-        check_choice(name, "option", [setting.name for setting in fields(FileFormat)])
+    check_choice(missing, "missing", MISSING_CHOICES)
+    layout = FileFormat(**given_settings(file_format))
     request = Request(
         target=_as_names(target),
         drop=_as_names(drop),
@@ -347,9 +368,7 @@ def read_table(
         time=time if time is None or time is False else str(time),
         finds_groups=groups is not False,
     )
-    reading = _Reading(
-        Path(path), FileFormat(**file_format), missing, request, bool(request.groups)
-    )
+    reading = _Reading(Path(path), layout, missing, request, bool(request.groups))
     source = _read(reading, target_file)
     with naming_the_file(reading.path):
         if not request.target and len(source.targets) != 1:
@@ -394,7 +413,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         labels, name = cells.labels(column)[rows], names[column]
         levels[name] = next(known_levels, []) or sorted(set(labels) - {""})
         feature_names += [f"{name}={level}" for level in levels[name]]
-        X_raw = _with_one_hot(X_raw, labels, name, levels[name], cells.notes)
+        X_raw = with_one_hot(X_raw, labels, name, levels[name], cells.notes)
     X, fill = _impute(X_raw, feature_names, reading, cells.notes)
     groups, group_labels = _groups(source, roles, rows, X_raw, reading)
     index = cells.index if roles.index is None else cells.labels(roles.index)
@@ -432,27 +451,23 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
             fill=fill,
             width=len(own),
             group_column=next(iter(description.roles["Groups"]), None),
+            is_numbered=is_numbered(cells),
+            label_columns=_label_columns(cells, roles),
+            has_decimal_commas=cells.separator is not None,
             has_separate_target=roles.targets[0] not in own,
         ),
     )
 
 
-def _with_one_hot(X: Array, labels: Texts, name: str, levels: list[str], notes: list[str]) -> Array:
-    """Add a 0/1 column for each level, with NaN in the rows that have no label."""
-    if not levels:
-        raise ValueError(f"Column {name!r} is empty; leave it out of {option('one_hot')}.")
-    require_memory(
-        _BYTES_PER_ENCODED_CELL * len(X) * (X.shape[1] + len(levels)),
-        f"One-hot encoding the {len(levels):,} levels of {name!r}",
-        f"leave the column out of {option('one_hot')}",
-    )
-    if unknown := set(labels).difference(levels, [""]):
-        shown = abridge(map(repr, sorted(unknown)))
-        notes.append(f"{name} has no one-hot column for {shown}; those rows get zeros.")
-    codes = pd.Index(levels).get_indexer(labels)
-    X = np.hstack([X, codes[:, None] == np.arange(len(levels))])
-    X[labels == "", -len(levels) :] = np.nan
-    return X
+def _label_columns(cells: Cells, roles: Roles) -> tuple[str, ...]:
+    """Return the columns that would tell the rows of a new file apart, the best first."""
+    if roles.index is not None:
+        return (cells.names[roles.index],)
+    if cells.index is not None:
+        return ()
+    kinds = ("an identifier", "a counter")
+    names = [name for name, reason in roles.ignored.items() if reason.startswith(kinds)]
+    return (*names, *(() if roles.groups is None else [cells.names[roles.groups]]))
 
 
 def _groups(
@@ -485,7 +500,7 @@ def _usable_rows(source: Joined, roles: Roles, reading: _Reading) -> Indices:
                 f"The target is text ({source.describe(row, column)}); name a numeric column."
             )
     flawed = ~np.isfinite(cells.values)
-    _refuse_other_notation(cells, [*roles.targets, *roles.numeric], flawed)
+    refuse_other_notation(cells, [*roles.targets, *roles.numeric], flawed)
     # In a column of groups that the user did not name, a row without a label stands alone.
     grouping = [] if roles.groups is None or not reading.needs_groups else [roles.groups]
     for column in roles.categorical + grouping:
@@ -528,20 +543,6 @@ def _usable_rows(source: Joined, roles: Roles, reading: _Reading) -> Indices:
     return np.flatnonzero(~lost)
 
 
-def _refuse_other_notation(cells: Cells, columns: list[int], flawed: Mask) -> None:
-    """Stop at a number like ``1,234``, which is no gap to be dropped or imputed."""
-    for column in columns:
-        if column in cells.texts:
-            for row in np.flatnonzero(flawed[:, column]).tolist():
-                text = cells.texts[column][row]
-                if text and np.isnan(cells.values[row, column]) and could_be_number(text):
-                    raise ValueError(
-                        f"{cells.place(row)}, column {cells.names[column]!r} has {text!r}, which "
-                        "is not written like the other numbers. Correct it, or give "
-                        f"{option('decimal')}, after which the other mark groups thousands."
-                    )
-
-
 def _impute(
     X: Array, names: list[str], reading: _Reading, notes: list[str]
 ) -> tuple[Array, Array | None]:
@@ -557,16 +558,21 @@ def _impute(
                 f"Column {name!r} has no number to impute from; correct it, or leave it out with "
                 f"{option('drop', name)}."
             )
-        with np.errstate(over="ignore"):
-            fill = np.nanmean(X, axis=0) if reading.missing == "mean" else np.nanmedian(X, axis=0)
-        # The mean of equal numbers can differ from them, which would give the column a spread.
-        fill = np.clip(fill, np.nanmin(X, axis=0), np.nanmax(X, axis=0))
+        fill = _filling(X, reading.missing)
     if not gaps.any():
         return X, fill
     where = abridge(names[column] for column in np.flatnonzero(gaps.any(axis=0)))
     imputed = count(int(gaps.sum()), "cell")
     notes.append(f"Imputed {imputed} by the column {reading.missing}: {where}.")
     return np.where(gaps, fill, X), fill
+
+
+def _filling(X: Array, statistic: str) -> Array:
+    """Return each column's mean or median over the cells that are present."""
+    with np.errstate(over="ignore"):
+        fill = np.nanmean(X, axis=0) if statistic == "mean" else np.nanmedian(X, axis=0)
+    # The mean of equal numbers can differ from them, which would give the column a spread.
+    return np.asarray(np.clip(fill, np.nanmin(X, axis=0), np.nanmax(X, axis=0)))
 
 
 def _copies_of_targets(X: Array, y: Array, names: list[str]) -> list[str]:
