@@ -12,7 +12,7 @@ from overparam.attacks._search import Extremes, ascend, in_coordinates
 from overparam.features import KINDS, draw_features
 from overparam.losses import SQUARED_ERROR
 from overparam.models import Reach
-from overparam.threat import project
+from overparam.threat import into_unit_ball
 
 
 def random_threat(rng, n_inputs, p, radius):
@@ -80,8 +80,9 @@ def test_bounds_hold_for_wide_inputs_and_in_blocks(kind, largest_matrix, monkeyp
     rng = np.random.default_rng(1)
     X = rng.normal(size=(2, 600))
     features, amplitudes = draw_features(kind, X, 300), rng.normal(size=300)
-    reach = Reach(Threat(radius=0.1), 600)
-    values, gains = features.value_and_gradient(X, amplitudes)
+    reach = Reach(Threat(radius=0.1), X)
+    values, gradients = features.value_and_gradient(X, amplitudes)
+    gains = reach.gains(gradients)
     extremes = Extremes(values, reach)
     smooth = in_coordinates(lambda at, _: features.value_and_gradient(at, amplitudes), X, reach)
     ascend(extremes, smooth, extremes.climbs, np.zeros((4, 600)), steps=30)
@@ -110,5 +111,5 @@ def test_lipschitz_bounds_enclose_the_steepest_chord(kind, seed, n_units):
 def test_projection_is_the_nearest_point(p):
     z, nearest = np.array([3.0, -0.2, -2.5, 0.7]), cp.Variable(4)
     cp.Problem(cp.Minimize(cp.sum_squares(nearest - z)), [cp.norm(nearest, p) <= 1.5]).solve()
-    assert project(z, Threat(p, 1.5)) == pytest.approx(nearest.value, abs=1e-4)
-    assert project(z, Threat(p, 9)) == pytest.approx(z)
+    assert 1.5 * into_unit_ball(z / 1.5, p) == pytest.approx(nearest.value, abs=1e-4)
+    assert 9 * into_unit_ball(z / 9, p) == pytest.approx(z)

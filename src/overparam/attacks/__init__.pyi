@@ -1,6 +1,10 @@
-from ._attack import Gradient as Gradient
 from ._attack import Method as Method
 from ._attack import WorstCase as WorstCase
 from ._attack import attack as attack
 from ._bracket import bracket_features as bracket_features
 from ._bracket import lipschitz_bounds as lipschitz_bounds
+from ._task import Budget as Budget
+from ._task import Found as Found
+from ._task import Gradient as Gradient
+from ._task import Task as Task
+from ._task import attack_form as attack_form

@@ -1,44 +1,23 @@
 """The strongest attack, and the tightest bound, that each form of model allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from overparam._arrays import BLOCK_ENTRIES, slices
+import overparam.attacks._bracket  # noqa: F401  Importing it registers its attack.
 from overparam._memory import require_memory
-from overparam._typing import Array, Indices, Mask, MatrixLike
-from overparam._validation import as_finite_array
-from overparam.attacks._bracket import attack_features
-from overparam.attacks._search import (
-    Extremes,
-    Smooth,
-    Values,
-    along_axes,
-    ascend,
-    ascend_from_random,
-    in_coordinates,
-    offer,
-    sample,
-    scanned_rows,
-    search,
-)
-from overparam.attacks._trees import visit_leaves
+from overparam._typing import Array, Mask
+from overparam.attacks._search import along_axes, scanned_rows
+from overparam.attacks._task import Budget, Found, Gradient, Task, attack_form, has_own_attack
 from overparam.losses import SQUARED_ERROR, Interval, Loss
-from overparam.models import Affine, FeatureSum, Model, Reach, Trees
+from overparam.models import Affine, Model, Reach
+from overparam.threat import Threat
 
-Method: TypeAlias = Literal["affine", "bracket", "probed", "search"]
-Gradient: TypeAlias = Callable[[MatrixLike], MatrixLike]
+Method: TypeAlias = Literal["affine", "exact", "bracket", "probed", "search"]
 
-_STEPS = 40
-"""A limit for slow climbs; one that stops gaining ends by itself."""
-_RESTARTS = 4
-_EXPLORED_UNITS = 2**13
-"""A larger sum of units gets one restart and no sampling, which would take minutes."""
-_TIGHT = 0.998
-"""A climb that reaches this share of its bound has nothing left to find."""
 _SEARCH_COPIES = 20
 """The arrays as large as X that an ascent in both directions holds at its peak."""
 
@@ -49,8 +28,8 @@ class WorstCase:
 
     Attributes
     ----------
-    method : {"affine", "bracket", "probed", "search"}
-        Exact; attained and bounded; or, for the last two, only attained.
+    method : {"affine", "exact", "bracket", "probed", "search"}
+        The first two are exact; then attained and bounded; or, for the last two, only attained.
     interval : Interval
         In the shape of the targets. Its ends are the estimator's own predictions.
     X_adv : ndarray of shape (n_targets, n_samples, n_features)
@@ -58,7 +37,7 @@ class WorstCase:
     coef : ndarray of shape (n_targets, n_features), or None
         The slopes of an affine or probed model.
     unit_shift : ndarray or None
-        For an affine model, how far each prediction moves at a radius of 1.
+        For an affine model and a threat without bounds, each prediction's shift at radius 1.
     contributions : callable
         Returns the error that each feature's change adds, (n_targets, n_samples or 1, n_features).
     """
@@ -79,6 +58,7 @@ def attack(
     radius: float | None = None,
     gradient: Gradient | None = None,
     seed: int = 0,
+    budget: Budget | None = None,
 ) -> WorstCase:
     """Find how far the model's threat moves each prediction, and the inputs of the largest loss.
 
@@ -94,21 +74,22 @@ def attack(
     gradient : callable, optional
         The user's gradients of the predictions, as in `audit`.
     seed : int, default=0
+    budget : Budget, optional
     """
-    radius = model.threat.radius if radius is None else radius
-    if model.coef is not None:
-        found = _attack_affine(model, model.coef, y, loss, radius)
+    threat = model.threat if radius is None else model.threat.with_radius(radius)
+    if model.coef is not None and not threat.is_bounded:
+        found = _attack_affine(model, model.coef, y, loss, threat.radius)
     else:
         require_memory(
             8.0 * model.X.size * (2 * model.prediction.shape[1] + _SEARCH_COPIES),
             "Searching for the worst inputs",
             "audit fewer rows at a time",
         )
-        found = _Search(model, radius, gradient, seed).worst_case(y, loss)
+        tasks = _tasks(model, threat, y, loss, gradient, seed, budget or Budget())
+        found = _attack_each_end(tasks, y.shape)
     if found is None:
-        return attack(
-            model.as_black_box(), y, loss=loss, radius=radius, gradient=gradient, seed=seed
-        )
+        options = {"loss": loss, "radius": radius, "gradient": gradient, "budget": budget}
+        return attack(model.as_black_box(), y, seed=seed, **options)  # type: ignore[arg-type]
     return found
 
 
@@ -142,175 +123,130 @@ def _attack_affine(
     )
 
 
-class _Search:
-    """Finds the changes of a model's raw inputs that lower and raise each prediction most."""
-
-    def __init__(self, model: Model, radius: float, gradient: Gradient | None, seed: int) -> None:
-        self.model, self.seed = model, seed
-        self.front, self.core, self.inputs = model.core
-        self.probed = model.probed_coef
-        self.gradient = None if self.core.has_bounds else gradient
-        if self.gradient is not None:
-            self.front, self.inputs = None, model.X
-        jacobian = None if self.front is None else self.front.slopes
-        self.reach = Reach(model.threat.with_radius(radius), model.X.shape[1], jacobian)
-
-    def worst_case(self, y: Array, loss: Loss) -> WorstCase | None:
-        """Return the result, or None if ``predict`` passes a bound."""
-        model, X, clean = self.model, self.model.X, self.model.prediction
-        X_adv, rises = _empty_stack(X, clean.shape[1]), np.empty(clean.T.shape, dtype=bool)
-        ends, limits = np.empty((2, 2, *clean.shape))
-        for target, truth in enumerate(y.reshape(clean.shape).T):
-            changes, limits[:, :, target] = self._changes(target)
-            both = np.array([model.attacked(X + change)[:, target] for change in changes])
-            rises[target] = loss.error(both[1], truth) >= loss.error(both[0], truth)
-            X_adv[target] = X + np.where(rises[target, :, None], changes[1], changes[0])
-            # A prediction may depend on the other rows, so the figure is taken on X_adv as a whole.
-            reached = model.attacked(X_adv[target])[:, target]
-            both = np.where([~rises[target], rises[target]], reached, both)
-            too_far = loss.error(both, truth) > loss.error(reached, truth)
-            ends[:, :, target] = np.sort(np.where(too_far, reached, both), axis=0)
-        moves = np.vstack([clean - ends[0], ends[1] - clean])
-        is_proven = self.core.has_bounds
-        if is_proven and not model.agrees(moves, np.minimum(moves, np.vstack(limits))):
-            return None
-        # The estimator's own rounding may carry an attained value just past a bound.
-        bounds = np.minimum(clean - limits[0], ends[0]), np.maximum(clean + limits[1], ends[1])
-        return WorstCase(
-            "bracket" if is_proven else "search" if self.probed is None else "probed",
-            Interval(*(each.reshape(y.shape) for each in (*ends, *bounds))),
-            X_adv,
-            partial(self._contributions, X_adv, rises),
-            self.probed,
+def _tasks(
+    model: Model,
+    threat: Threat,
+    y: Array,
+    loss: Loss,
+    gradient: Gradient | None,
+    seed: int,
+    budget: Budget,
+) -> list[Task]:
+    front, form, inputs = model.core
+    if form.has_bounds or has_own_attack(form):
+        gradient = None
+    elif gradient is not None:
+        front, inputs = None, model.X
+    reach = Reach(threat, model.X, None if front is None else front.slopes, model.inputs.missing)
+    return [
+        Task(
+            model,
+            form,
+            inputs,
+            reach,
+            output,
+            truth,
+            loss,
+            np.random.default_rng(seed),
+            budget,
+            gradient,
         )
+        for output, truth in enumerate(y.reshape(model.prediction.shape).T)
+    ]
 
-    def _changes(self, target: int) -> tuple[Array, Array]:
-        """Return the changes, (2, n_samples, n_features), and proven limits on their effect.
 
-        The first of each pair lowers the predictions, and the second raises them.
-        """
-        X, core, reach = self.model.X, self.core, self.reach
+@attack_form.register
+def _attack_within_bounds(form: Affine, task: Task) -> Found:
+    """Solve each row by itself, since the bounds leave each its own room."""
+    rows, coef = np.arange(len(task.inputs)), form.coef[task.output]
+    (down, fall, falls), (up, rise, rises) = (
+        task.reach.solve(np.broadcast_to(each, task.inputs.shape), rows) for each in (-coef, coef)
+    )
+    return Found(
+        np.vstack([down, up]), task.clean - fall, task.clean + rise, np.stack([falls, rises])
+    )
+
+
+def _attack_each_end(tasks: Sequence[Task], shape: tuple[int, ...]) -> WorstCase | None:
+    """Lower and raise every prediction. Return None if ``predict`` passes a bound."""
+    model, form, reach, loss = tasks[0].model, tasks[0].form, tasks[0].reach, tasks[0].loss
+    X, clean = model.X, model.prediction
+    X_adv, rises = _empty_stack(X, len(tasks)), np.empty(clean.T.shape, dtype=bool)
+    ends, bounds = np.empty((2, 2, *clean.shape))
+    solved, is_proven = np.zeros(ends.shape, dtype=bool), True
+    for output, task in enumerate(tasks):
         if reach.is_point:
-            return np.zeros((2, *X.shape)), np.zeros((2, len(X)))
-        rng, clean = np.random.default_rng(self.seed), self.model.prediction[:, target]
-        if isinstance(core, FeatureSum):
-            extremes, limits = self._bracket(core, target, rng)
+            found = Found(np.zeros((2 * len(X), 0)), task.clean, task.clean, exact=True)
+            is_proven = form.has_bounds or has_own_attack(form)
         else:
-            extremes, limits = self._search(target, rng), np.full(2 * len(X), np.inf)
-            if core.has_bounds:
-                lower, upper = core.bounds(self.inputs, reach, target)
-                limits = np.concatenate([clean - lower, upper - clean])
-        limits = limits.reshape(2, -1) + 2 * self.model.rounding[target]
-        return reach.raw_change(extremes.z).reshape(2, *X.shape), limits
+            found = attack_form(form, task)
+            is_proven &= found.lower is not None or found.upper is not None
+        bounds[0, :, output] = -np.inf if found.lower is None else found.lower
+        bounds[1, :, output] = np.inf if found.upper is None else found.upper
+        solved[..., output] = found.exact
+        ends[..., output], X_adv[output], rises[output] = _witnessed(task, found.z)
+    signs = np.array([-1.0, 1.0])[:, None, None]
+    moves = signs * (ends - clean)
+    gaps = signs * (bounds - clean) + 2 * model.rounding - moves
+    tolerance = model.tolerance(np.vstack(moves))
+    if is_proven and (gaps < -tolerance).any():
+        return None
+    if not solved.any():
+        bounds += 2 * signs * model.rounding
+    # The estimator's own rounding may carry an attained value just past a bound.
+    is_met = (signs * (bounds - ends) <= 0) | (solved & (gaps <= 4 * model.rounding + tolerance))
+    interval = Interval(*(each.reshape(shape) for each in (*ends, *np.where(is_met, ends, bounds))))
 
-    def _bracket(
-        self, form: FeatureSum, target: int, rng: np.random.Generator
-    ) -> tuple[Extremes, Array]:
-        """Attack along the gradient, and look further wherever the bound leaves room."""
-        features, amplitudes, X = form.features, form.amplitudes[target], self.inputs
-
-        def values(z: Array, rows: Indices) -> Array:
-            return features.combine(X[rows] + self.reach.change(z), amplitudes)
-
-        extremes, limits = attack_features(features, amplitudes, X, self.reach, steps=_STEPS)
-        smooth = in_coordinates(
-            lambda at, _: features.value_and_gradient(at, amplitudes), X, self.reach
-        )
-        loose = extremes.climbs[extremes.gain < _TIGHT * limits]
-        if features.n_features > _EXPLORED_UNITS:
-            ascend_from_random(extremes, smooth, loose, rng, steps=_STEPS)
-        elif len(loose):
-            _explore(extremes, smooth, values, loose, rng)
-        return extremes, limits
-
-    def _search(self, target: int, rng: np.random.Generator) -> Extremes:
-        reach, values = self.reach, partial(self._values, target)
-        extremes = Extremes(self.model.prediction[:, target], reach)
-        if self.probed is not None:
-            corner = reach.best(reach.gains(self.probed[[target]]))
-            offer(extremes, values, extremes.climbs, extremes.signs[:, None] * corner)
-            sample(extremes, values, rng)
-        elif (function := self._smooth(target)) is not None:
-            smooth = in_coordinates(function, self.inputs, reach)
-            ascend(extremes, smooth, extremes.climbs, np.zeros_like(extremes.z), steps=_STEPS)
-            _explore(extremes, smooth, values, extremes.climbs, rng)
-        else:
-            trees = self.core.trees if isinstance(self.core, Trees) else []
-            if visited := bool(trees) and reach.axes is not None:
-                visit_leaves(extremes, values, trees, self.inputs, target)
-            if not (visited and len(trees) == 1):
-                search(extremes, values, rng, n_features=self.model.X.shape[1], stepped=bool(trees))
-        return extremes
-
-    def _contributions(self, X_adv: Array, rises: Mask) -> Array:
-        moves = [self._moves(worst - self.model.X, target) for target, worst in enumerate(X_adv)]
-        return np.where(rises, 1.0, -1.0)[:, :, None] * np.array(moves)
-
-    def _moves(self, changes: Array, target: int) -> Array:
-        """Return how much each feature's change moves each prediction.
-
-        That is the change times the slope halfway along it; without a gradient, what undoing
-        the change alone takes back.
-        """
-        X, reach, missing = self.model.X, self.reach, self.model.inputs.missing
-        if missing is not None:
-            changes = changes * ~missing
-        if (function := self._smooth(target)) is not None:
-            halfway = self.inputs + reach.forward(changes) / 2
-            return changes * reach.raw_gradient(function(halfway, np.arange(len(X)))[1])
-        predict, worst = partial(self._predict, target), X + changes
-        rows = scanned_rows(len(X), X.shape[1] * max(1, np.count_nonzero(changes) // len(X)))
-        undone = along_axes(predict, worst[rows], rows, X[rows])
-        measured = np.nan_to_num(predict(worst[rows], rows)[:, None] - undone)
-        # Rows that were too costly to measure get the average slope of those that were.
-        weights = np.sum(changes[rows] ** 2, axis=0)
-        slopes = np.sum(measured * changes[rows], axis=0) / np.where(weights > 0, weights, 1.0)
-        moves: Array = changes * slopes
-        moves[rows] = measured
-        return moves
-
-    def _smooth(self, target: int) -> Smooth | None:
-        """Return one output with its gradient, as a function of `inputs`, if it has one."""
-        if self.gradient is not None:
-            return partial(self._with_users_gradient, self.gradient, target)
-        form = self.core if self.probed is None else Affine(self.probed)
-        return (lambda at, _: form.value_and_gradient(at, target)) if form.is_smooth else None
-
-    def _with_users_gradient(
-        self, gradient: Gradient, target: int, inputs: Array, rows: Indices
-    ) -> tuple[Array, Array]:
-        given = gradient(self.model.inputs.for_model(inputs.copy(), rows))
-        gradients = as_finite_array(given, "The gradient", ndim=(2, 3))
-        shape = (len(inputs), self.model.prediction.shape[1], inputs.shape[1])
-        if (gradients if gradients.ndim == 3 else gradients[:, None]).shape != shape:
-            raise ValueError(
-                f"The gradient has shape {gradients.shape}; return {shape}, for rows, targets and "
-                "features. With one target, its axis may be left out."
-            )
-        return self._predict(target, inputs, rows), gradients.reshape(shape)[:, target]
-
-    def _predict(self, target: int, inputs: Array, rows: Indices) -> Array:
-        return self.model.attacked(inputs, rows)[:, target]
-
-    def _values(self, target: int, z: Array, rows: Indices) -> Array:
-        X = self.model.X
-        parts = [
-            self._predict(target, X[rows[part]] + self.reach.raw_change(z[part]), rows[part])
-            for part in slices(len(z), max(1, BLOCK_ENTRIES // X.shape[1]))
-        ]
-        return np.concatenate(parts)
+    method: Method = "search" if model.probed_coef is None else "probed"
+    if is_proven:
+        y = np.column_stack([task.y for task in tasks]).reshape(shape)
+        attained, limit = loss.risks(interval, y)
+        is_exact = attained == limit and solved.any()
+        method = "bracket" if not is_exact else "exact" if model.coef is None else "affine"
+    coef = model.probed_coef if model.coef is None else model.coef
+    return WorstCase(method, interval, X_adv, partial(_contributions, tasks, X_adv, rises), coef)
 
 
-def _explore(
-    extremes: Extremes, smooth: Smooth, values: Values, climbs: Indices, rng: np.random.Generator
-) -> None:
-    """Look for what a gradient cannot see: other peaks, jumps, and the end of a flat stretch."""
-    for _ in range(_RESTARTS):
-        ascend_from_random(extremes, smooth, climbs, rng, steps=_STEPS)
-    before = extremes.height.copy()
-    sample(extremes, values, rng)
-    gained = extremes.climbs[extremes.height > before]
-    ascend(extremes, smooth, gained, extremes.z[gained], steps=_STEPS)
+def _witnessed(task: Task, z: Array) -> tuple[Array, Array, Mask]:
+    """Return the estimator's predictions at both ends, the worse inputs, and where those rise."""
+    model, error = task.model, partial(task.loss.error, y=task.y)
+    points = task.reach.admit(model.X + task.reach.raw_change(z).reshape(2, *model.X.shape))
+    both = np.array([model.attacked(each)[:, task.output] for each in points])
+    rises = error(both[1]) >= error(both[0])
+    worst = np.where(rises[:, None], points[1], points[0])
+    # A prediction may depend on the other rows, so the figure is taken on the result as a whole.
+    reached = model.attacked(worst)[:, task.output]
+    both = np.where([~rises, rises], reached, both)
+    return np.sort(np.where(error(both) > error(reached), reached, both), axis=0), worst, rises
+
+
+def _contributions(tasks: Sequence[Task], X_adv: Array, rises: Mask) -> Array:
+    moves = [_moves(task, worst - task.model.X) for task, worst in zip(tasks, X_adv, strict=True)]
+    return np.where(rises, 1.0, -1.0)[:, :, None] * np.array(moves)
+
+
+def _moves(task: Task, changes: Array) -> Array:
+    """Return how much each feature's change moves each prediction.
+
+    That is the change times the slope halfway along it; without a gradient, what undoing the
+    change alone takes back.
+    """
+    X, reach = task.model.X, task.reach
+    if reach.missing is not None:
+        changes = changes * ~reach.missing
+    if (function := task.smooth) is not None:
+        halfway = task.inputs + reach.forward(changes) / 2
+        return changes * reach.raw_gradient(function(halfway, np.arange(len(X)))[1])
+    worst = X + changes
+    rows = scanned_rows(len(X), X.shape[1] * max(1, np.count_nonzero(changes) // len(X)))
+    undone = along_axes(task.predict, worst[rows], rows, X[rows])
+    measured = np.nan_to_num(task.predict(worst[rows], rows)[:, None] - undone)
+    # Rows that were too costly to measure get the average slope of those that were.
+    weights = np.sum(changes[rows] ** 2, axis=0)
+    slopes = np.sum(measured * changes[rows], axis=0) / np.where(weights > 0, weights, 1.0)
+    moves: Array = changes * slopes
+    moves[rows] = measured
+    return moves
 
 
 def _empty_stack(X: Array, count: int) -> Array:

@@ -11,10 +11,18 @@ import numpy as np
 
 from overparam._arrays import EPS, slices
 from overparam._typing import Array, Indices
-from overparam.attacks._search import Extremes, ascend, in_coordinates
+from overparam.attacks._search import (
+    STEPS,
+    Extremes,
+    ascend,
+    ascend_from_random,
+    explore,
+    in_coordinates,
+)
+from overparam.attacks._task import Found, Task, attack_form
 from overparam.features import FeatureMap, FourierMap, RBFMap
 from overparam.losses import Interval
-from overparam.models import Reach
+from overparam.models import FeatureSum, Reach
 from overparam.threat import Threat
 
 _MAX_DIMENSION = 2048
@@ -35,6 +43,34 @@ _ROUNDING = 64 * EPS
 """Of a long sum of units, as a share of the sum of their amplitudes."""
 _NEGLIGIBLE = 0.01
 """A remainder below this share of the tangent's shift is not worth tightening."""
+_EXPLORED_UNITS = 2**13
+"""A larger sum of units gets one restart and no sampling, which would take minutes."""
+_TIGHT = 0.998
+"""A climb that reaches this share of its bound has nothing left to find."""
+
+
+@attack_form.register
+def _attack_sum(form: FeatureSum, task: Task) -> Found:
+    """Attack along the gradient, and look further wherever the bound leaves room."""
+    features, amplitudes, X, reach = (
+        form.features,
+        form.amplitudes[task.output],
+        task.inputs,
+        task.reach,
+    )
+
+    def values(z: Array, rows: Indices) -> Array:
+        return features.combine(X[rows] + reach.change(z), amplitudes)
+
+    extremes, limits = attack_features(features, amplitudes, X, reach, steps=STEPS)
+    smooth = in_coordinates(lambda at, _: features.value_and_gradient(at, amplitudes), X, reach)
+    loose = extremes.climbs[extremes.gain < _TIGHT * limits]
+    if features.n_features > _EXPLORED_UNITS:
+        ascend_from_random(extremes, smooth, loose, task.rng, steps=STEPS)
+    elif len(loose):
+        explore(extremes, smooth, values, loose, task.rng)
+    fall, rise = limits.reshape(2, -1)
+    return Found(extremes.z, task.clean - fall, task.clean + rise)
 
 
 def bracket_features(
@@ -64,7 +100,7 @@ def bracket_features(
     steps : int, default=8
         The most steps of each ascent.
     """
-    reach = Reach(threat.for_features(X.shape[1]), X.shape[1])
+    reach = Reach(threat.for_features(X.shape[1]), X)
     if reach.is_point:
         clean = features.combine(X, amplitudes) + intercept
         return Interval.exactly(clean, clean)
@@ -93,7 +129,11 @@ def attack_features(
     climbs, rows, signs = extremes.climbs, extremes.rows, extremes.signs
 
     def climb(chosen: Indices, rtol: float) -> None:
-        corners = signs[chosen, None] * reach.best(gains[rows[chosen]])
+        at, sides = rows[chosen], signs[chosen, None]
+        if reach.is_separable:
+            corners = reach.best(sides * gains[at], at)
+        else:
+            corners = reach.worst(sides * gradients[at], at)[0]
         ascend(extremes, smooth, chosen, corners, steps=steps, rtol=rtol)
 
     if y is None:
@@ -115,7 +155,7 @@ def lipschitz_bounds(
     are Euclidean, or in the norm and the units of ``threat``, whose radius plays no part.
     """
     unit_ball = (threat or Threat(p=2)).with_radius(1.0).for_features(X.shape[1])
-    reach = Reach(unit_ball, X.shape[1])
+    reach = Reach(unit_ball.unbounded, X)
     if reach.is_point:
         return 0.0, 0.0
     gradients = features.value_and_gradient(X, amplitudes)[1]
@@ -152,7 +192,7 @@ def _fourier_limits(
 ) -> Array:
     """Taylor's theorem at orders 0, 1 and 2; no derivative of a cosine exceeds 1."""
     sizes, spans = np.abs(amplitudes), unit_spans(features, reach)
-    linear = reach.max_linear(gains)
+    linear = reach.linear_limits(gains)
     remainder = max_square_sum(features, sizes, spans, reach) / 2
     limits = np.minimum(linear + remainder, sizes @ np.minimum(spans, 2.0))
     limits = np.minimum(limits, sizes.sum() + np.stack([values, -values]))
@@ -162,7 +202,7 @@ def _fourier_limits(
     if (cubic := max_square_sum(features, sizes * spans, spans, reach) / 6) < remainder:
         for rows in _hessian_rows(len(X), dimension):
             hessians = _second_moments(features, -amplitudes, X[rows], reach, compress=True)
-            curved = linear[rows] + np.stack(reach.quadratic_limits(hessians)) / 2 + cubic
+            curved = linear[:, rows] + np.stack(reach.quadratic_limits(hessians)) / 2 + cubic
             limits[:, rows] = np.minimum(limits[:, rows], curved)
     return np.asarray(limits)
 
@@ -176,7 +216,7 @@ def _rbf_limits(
     """
     norm, gamma = kernel_norm(features, amplitudes), features.gamma
     travel = gamma * reach.max_squared_length
-    linear, remainder = reach.max_linear(gains), math.sqrt(3) * norm * travel
+    linear, remainder = reach.linear_limits(gains), math.sqrt(3) * norm * travel
     limits = np.minimum(linear + remainder, norm * math.sqrt(-2 * math.expm1(-travel)))
     limits = np.minimum(limits, norm + np.stack([values, -values]))
     cubic = math.sqrt(15) * norm * (2 * travel) ** 1.5 / 6
@@ -190,7 +230,7 @@ def _rbf_limits(
             mixed = drift[:, :, None] * (gains[rows] + values[rows, None] * drift / 2)[:, None]
             hessians = _second_moments(features, amplitudes, X[rows], reach, compress=False)
             hessians -= mixed + mixed.transpose(0, 2, 1) + values[rows, None, None] * metric
-            curved = linear[rows] + np.stack(reach.quadratic_limits(hessians)) / 2 + cubic
+            curved = linear[:, rows] + np.stack(reach.quadratic_limits(hessians)) / 2 + cubic
             limits[:, rows] = np.minimum(limits[:, rows], curved)
     return np.asarray(limits)
 
@@ -216,8 +256,8 @@ def _relu_limits(
         np.negative(tilt, out=tilt, where=arguments > 0)
         chord_gains += tilt @ (heights[:, None] * directions)
         offset += (tilt * arguments) @ heights
-    by_chords = reach.max_linear(chord_gains) + chord_gaps + np.stack([-offset, offset])
-    return np.minimum(reach.max_linear(gains) + tangent_gaps, by_chords)
+    by_chords = reach.linear_limits(chord_gains) + chord_gaps + np.stack([-offset, offset])
+    return np.minimum(reach.linear_limits(gains) + tangent_gaps, by_chords)
 
 
 def unit_spans(features: FeatureMap, reach: Reach) -> Array:

@@ -7,13 +7,15 @@ import numpy as np
 
 from overparam._typing import Array, Indices
 from overparam.models import Reach
-from overparam.threat import lp_norm
 
 Values: TypeAlias = Callable[[Array, Indices], Array]
 """Maps points and the rows they belong to, to predictions."""
 Smooth: TypeAlias = Callable[[Array, Indices], tuple[Array, Array]]
 """The same, with the gradients at those points."""
 
+STEPS = 40
+"""A limit for slow climbs; one that stops gaining ends by itself."""
+_RESTARTS = 4
 _SMALLEST_STEP = 1e-3
 """As a share of the way to the best corner. A climb that needs less has reached its peak."""
 _STEP_GROWTH, _STEP_SHRINKAGE = 1.5, 0.4
@@ -28,6 +30,7 @@ _THOROUGH_ENTRIES = 2**24
 """Up to this cost of a pass, a search affords some tens of them."""
 _DIFFERENCE_STEP = 0.02
 """As a share of the radius; long enough for a model in single precision to show its slope."""
+_ENDS = np.array([-1.0, 1.0])
 _SHARED_POINTS = 16
 """Rows that are not scanned try the best changes of so many rows that are."""
 
@@ -87,7 +90,7 @@ def ascend(
     heights, gains = evaluate(z)
     lengths = np.ones((len(climbs), 1))
     for step in range(steps):
-        towards_corner = reach.best(gains) - z
+        towards_corner = reach.best(gains, extremes.rows[climbs]) - z
         promise = np.einsum("ij,ij->i", gains, towards_corner)
         going = (promise > rtol * extremes.gain[climbs]) & (lengths[:, 0] > _SMALLEST_STEP)
         if not going.any():
@@ -96,8 +99,8 @@ def ascend(
             each[going] for each in (climbs, z, heights, gains, lengths, towards_corner)
         )
         if step % 3 == 2:
-            direction = gains * (2 * reach.threat.radius / lp_norm(gains, reach.threat.p))[:, None]
-        trial = reach.project(z + lengths * direction)
+            direction = 2 * reach.normalised(gains)
+        trial = reach.project(z + lengths * direction, extremes.rows[climbs])
         new_heights, new_gains = evaluate(trial)
         better = new_heights > heights
         z[better], heights[better], gains[better] = (
@@ -110,8 +113,23 @@ def ascend_from_random(
     extremes: Extremes, smooth: Smooth, climbs: Indices, rng: np.random.Generator, *, steps: int
 ) -> None:
     """Climb from one random point for each of ``climbs``."""
-    starts = extremes.reach.random_corners(len(climbs), rng) * rng.random((len(climbs), 1)) ** 0.5
-    ascend(extremes, smooth, climbs, starts, steps=steps)
+    reach, rows = extremes.reach, extremes.rows[climbs]
+    starts = reach.random_corners(rows, rng) * rng.random((len(climbs), 1)) ** 0.5
+    ascend(extremes, smooth, climbs, _allowed(starts, rows, reach), steps=steps)
+
+
+def explore(
+    extremes: Extremes, smooth: Smooth, values: Values, climbs: Indices, rng: np.random.Generator
+) -> None:
+    """Look for what a gradient cannot see: other peaks, jumps, and the end of a flat stretch."""
+    for _ in range(_RESTARTS):
+        ascend_from_random(extremes, smooth, climbs, rng, steps=STEPS)
+    before = extremes.height.copy()
+    sample(extremes, values, rng)
+    gained = extremes.climbs[extremes.height > before]
+    ascend(extremes, smooth, gained, extremes.z[gained], steps=STEPS)
+    if extremes.reach.whole is not None and _is_thorough(extremes.reach):
+        _adjust_in_turn(extremes, values, climbs)
 
 
 def offer(extremes: Extremes, function: Values, climbs: Indices, z: Array) -> None:
@@ -128,12 +146,13 @@ def sample(extremes: Extremes, function: Values, rng: np.random.Generator) -> No
     total = min(_SAMPLED_POINTS, _BATCH_ENTRIES // reach.n_inputs)
     count = int(np.clip(total // n_rows, _FEWEST_SAMPLES, _MOST_SAMPLES))
     group = max(1, min(count // 2, _BATCH_ENTRIES // (n_rows * reach.n_inputs)))
+    rows = np.tile(np.arange(n_rows), group)
     for batch in range(count // group):
-        z = reach.random_corners(group * n_rows, rng)
+        z = reach.random_corners(rows, rng)
         if batch % 2:
             z *= rng.random(z.shape)
-        for points in (z, -z):
-            values = function(points, np.tile(np.arange(n_rows), group)).reshape(group, n_rows)
+        for points in (_allowed(z, rows, reach), _allowed(-z, rows, reach)):
+            values = function(points, rows).reshape(group, n_rows)
             heights = extremes.signs * np.tile(values, 2)
             best = heights.argmax(axis=0)
             chosen = points.reshape(group, n_rows, -1)[best, extremes.rows]
@@ -145,7 +164,6 @@ def search(
     function: Values,
     rng: np.random.Generator,
     *,
-    n_features: int,
     stepped: bool = False,
 ) -> None:
     """Scan each axis across the whole radius, climb by differences, then adjust axis by axis.
@@ -154,34 +172,33 @@ def search(
     too much, some are scanned and the rest try their best points. ``stepped`` skips the climb.
     """
     reach, n_rows = extremes.reach, len(extremes.rows) // 2
-    radius, cost = reach.threat.radius, reach.size * n_features
-    rows = scanned_rows(n_rows, cost)
-    climbs, thorough = np.concatenate([rows, rows + n_rows]), n_rows * cost <= _THOROUGH_ENTRIES
+    rows = scanned_rows(n_rows, reach.size * reach.X.shape[1])
+    climbs, thorough = np.concatenate([rows, rows + n_rows]), _is_thorough(reach)
     signs, origin = extremes.signs[climbs, None], np.zeros((len(rows), reach.size))
 
-    ends = np.array([-radius, radius])
-    values = np.tile([along_axes(function, origin, rows, origin + end) for end in ends], (2, 1))
+    values = np.tile([along_axes(function, origin, rows, origin + end) for end in _ENDS], (2, 1))
     rises = signs * values - extremes.start[climbs, None]
-    _combine(extremes, function, climbs, np.vstack([origin, origin]), ends, rises)
-    offer(extremes, function, climbs, reach.best(rises[1] - rises[0]))
+    _combine(extremes, function, climbs, np.vstack([origin, origin]), _ENDS, rises)
+    # A bound cuts a move short, so the slope is the rise over the length that was left.
+    lengths = (reach.z_limits[1] - reach.z_limits[0])[extremes.rows[climbs]]
+    gains = (rises[1] - rises[0]) / np.where(lengths > 0, lengths, np.inf)
+    offer(extremes, function, climbs, reach.best(gains, extremes.rows[climbs]))
     if len(rows) < n_rows:
         _share(extremes, function, rows)
     sample(extremes, function, rng)
 
     def with_differences(z: Array, rows: Indices) -> tuple[Array, Array]:
-        # Stepping towards zero keeps every feature within its allowed range.
-        steps = np.where(z > 0, -1.0, 1.0) * _DIFFERENCE_STEP * radius
+        # A step towards the middle keeps every feature within its allowed range.
+        middle = (reach.z_limits[0][rows] + reach.z_limits[1][rows]) / 2
+        steps = np.where(z > middle, -1.0, 1.0) * _DIFFERENCE_STEP
         values = function(z, rows)
         return values, (along_axes(function, z, rows, z + steps) - values[:, None]) / steps
 
-    if not stepped:
+    if not stepped and not (reach.whole is not None and reach.whole.all()):
         steps = 20 if thorough else 2
         ascend(extremes, with_differences, climbs, extremes.z[climbs], steps=steps, rtol=1e-3)
     if thorough:
-        for levels in (ends, np.array([-0.5, 0, 0.5]) * radius, ends):
-            before = extremes.height[climbs]
-            _adjust(extremes, function, climbs, levels)
-            climbs = climbs[(extremes.height[climbs] > before) | (levels is ends)]
+        _adjust_in_turn(extremes, function, climbs)
 
 
 def scanned_rows(n_rows: int, cost: int) -> Indices:
@@ -206,9 +223,25 @@ def along_axes(function: Values, points: Array, rows: Indices, entries: Array) -
     return values
 
 
+def _allowed(z: Array, rows: Indices, reach: Reach) -> Array:
+    """Return points of the balls, moved inside the bounds if there are any."""
+    return z if reach.room is None and reach.missing is None else reach.project(z, rows)
+
+
+def _is_thorough(reach: Reach) -> bool:
+    return reach.X.size * reach.size <= _THOROUGH_ENTRIES
+
+
+def _adjust_in_turn(extremes: Extremes, function: Values, climbs: Indices) -> None:
+    for levels in (_ENDS, np.array([-0.5, 0, 0.5]), _ENDS):
+        before = extremes.height[climbs]
+        _adjust(extremes, function, climbs, levels)
+        climbs = climbs[(extremes.height[climbs] > before) | (levels is _ENDS)]
+
+
 def _adjust(extremes: Extremes, function: Values, climbs: Indices, levels: Array) -> None:
     def inside(points: Array, rows: Indices) -> Array:
-        return function(extremes.reach.project(points), rows)
+        return function(extremes.reach.project(points, rows), rows)
 
     z, rows = extremes.z[climbs], extremes.rows[climbs]
     values = np.array([along_axes(inside, z, rows, np.full(z.shape, level)) for level in levels])
@@ -226,7 +259,8 @@ def _combine(
     for power in range(z.shape[1].bit_length() + 1):
         active = useful > 2**power // 2
         taken = ranks[active] < np.minimum(useful[active, None], 2**power)
-        points = extremes.reach.project(np.where(taken, moves[active], z[active]))
+        points = np.where(taken, moves[active], z[active])
+        points = extremes.reach.project(points, extremes.rows[climbs[active]])
         offer(extremes, function, climbs[active], points)
 
 
@@ -234,4 +268,4 @@ def _share(extremes: Extremes, function: Values, rows: Indices) -> None:
     n_rows = len(extremes.rows) // 2
     for row in rows[:: -(-len(rows) // _SHARED_POINTS)]:
         points = np.repeat(extremes.z[[row, row + n_rows]], n_rows, axis=0)
-        offer(extremes, function, extremes.climbs, points)
+        offer(extremes, function, extremes.climbs, _allowed(points, extremes.rows, extremes.reach))

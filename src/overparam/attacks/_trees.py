@@ -32,12 +32,12 @@ def visit_leaves(
         paths = _Paths(tree, columns, X, reach)
         leaves = paths.best_leaves(tree.value[:, target, 0])
         kept = paths.enter(leaves, extremes.rows, extremes.z)
-        allowed = reach.project(kept)
+        allowed = reach.project(kept, extremes.rows)
         offer(extremes, function, climbs, allowed)
         if (short := (allowed != kept).any(axis=1)).any():
             # The earlier moves leave no room for this one, so try it alone.
             alone = paths.enter(leaves[short], extremes.rows[short], np.zeros_like(kept[short]))
-            offer(extremes, function, climbs[short], reach.project(alone))
+            offer(extremes, function, climbs[short], reach.project(alone, extremes.rows[short]))
 
 
 class _Paths:
@@ -45,8 +45,8 @@ class _Paths:
 
     def __init__(self, tree: Any, columns: Indices, X: Array, reach: Reach) -> None:
         assert reach.axes is not None
-        self.X, self.threat = X, reach.threat
-        self.margin = 1e-9 * reach.threat.radius * np.abs(reach.axes[1])
+        self.X, self.threat = X, reach.balls[0]
+        self.margin = 1e-9 * np.abs(reach.axes[1])
         self.left, self.right = tree.children_left, tree.children_right
         splits = np.flatnonzero(self.left >= 0)
         self.parent: Indices = np.zeros(tree.node_count, dtype=np.intp)
@@ -116,7 +116,7 @@ class _Paths:
     def _share(self, nodes: Indices, rows: Indices) -> Array:
         """Return the share of the radius that meeting each node's condition takes."""
         needed = np.maximum(self._shortfall(nodes, rows), 0.0)
-        room = self.threat.radius * np.abs(self.slope[nodes])
+        room = np.abs(self.slope[nodes])
         share: Array = np.where(needed > 0, math.inf, 0.0)
         np.divide(needed, room, out=share, where=room > 0)
         return share

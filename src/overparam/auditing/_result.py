@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _EVIDENCE = {
     "affine": "exact: the model is affine",
+    "exact": "exact: the attack meets a proven bound",
     "probed": "found by probing; the model looks linear, and op.Linear declares that it is",
     "bracket": "bracketed by an attack and a proven bound",
     "search": "found by a search; worse inputs may exist",
@@ -277,7 +278,7 @@ class AuditResult:
 
     @property
     def _is_proven(self) -> bool:
-        return self.method in ("affine", "bracket")
+        return self.method in ("affine", "exact", "bracket")
 
     @property
     def _features(self) -> Sequence[str | int]:

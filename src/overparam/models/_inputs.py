@@ -13,7 +13,6 @@ from overparam._arrays import BLOCK_ENTRIES, power_of_two, slices
 from overparam._memory import require_memory
 from overparam._typing import Array, Indices, Mask, Matrix, MatrixLike
 from overparam._validation import as_array_with_gaps, as_finite_array, column_names
-from overparam.models._reach import movable
 from overparam.threat import Threat, check_threat
 
 Function: TypeAlias = Callable[[Array, Indices], Array]
@@ -119,13 +118,17 @@ class Inputs:
         n_features = self.X.shape[1]
         if self._frame is None or self.names is None or self.is_numeric:
             return threat.for_features(n_features, self.names)
-        names = np.array(self.names, dtype=object)
+        return threat.map(self._without_text).for_features(n_features, self.names)
+
+    def _without_text(self, threat: Threat) -> Threat:
+        """Align one part, which may cover all the columns or only those that hold numbers."""
+        n_features, names = self.X.shape[1], np.array(self.names, dtype=object)
         if threat.n_features is None:
             frozen = (*threat.frozen, *np.flatnonzero(self._text).tolist())
             return replace(threat, frozen=frozen).for_features(n_features, self.names)
         if threat.n_features == n_features:
             threat = threat.for_features(n_features, self.names)
-            if (stuck := self._text & movable(threat, n_features)).any():
+            if (stuck := self._text & threat.movable(n_features)).any():
                 raise ValueError(
                     f"Column {names[stuck][0]!r} does not hold numbers, so it cannot be attacked; "
                     "freeze it, or convert it to numbers."
@@ -138,7 +141,12 @@ class Inputs:
         threat = threat.for_features(int(covered.sum()), list(names[covered]))
         wide = threat.select(np.maximum(np.cumsum(covered) - 1, 0))
         scale = np.where(covered, 1.0 if wide.scale is None else wide.scale, 0.0)
-        return replace(wide, scale=scale, feature_names=self.names)
+        bounds = {
+            side: np.where(covered, bound, np.nan)
+            for side in ("lower", "upper")
+            if (bound := getattr(wide, side)) is not None
+        }
+        return replace(wide, scale=scale, feature_names=self.names, **bounds)
 
     def measure_slopes(self, function: Function, moving: Mask) -> Matrix:
         """Step along each moving column from the first row; a filter's slopes stay sparse."""
@@ -175,13 +183,17 @@ class Inputs:
 
 
 def agree(observed: Array, expected: Array, term_sizes: Array | float, precision: Any) -> bool:
-    """Return whether two tables of outputs differ by rounding alone.
+    """Return whether two tables of outputs differ by rounding alone; see `tolerance`."""
+    return bool((np.abs(observed - expected) <= tolerance(expected, term_sizes, precision)).all())
+
+
+def tolerance(expected: Array, term_sizes: Array | float, precision: Any) -> Array:
+    """Return how far rounding can move each output of a table from what is expected.
 
     ``term_sizes`` is that of the terms in each output, and ``precision`` the type of the outputs.
     """
     rounding = _SINGLE_ROUNDING if precision == np.float32 else _DOUBLE_ROUNDING
-    allowed = _SLOPE_ERROR * np.abs(expected).max(axis=0) + rounding * term_sizes
-    return bool((np.abs(observed - expected) <= allowed).all())
+    return np.asarray(_SLOPE_ERROR * np.abs(expected).max(axis=0) + rounding * term_sizes)
 
 
 def _kinds(frame: pd.DataFrame) -> NDArray[np.str_]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -12,12 +13,13 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.preprocessing import FunctionTransformer
 
 import overparam.models._sklearn  # noqa: F401  Importing it registers the readers.
+from overparam._options import option
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.models._declared import Linear
 from overparam.models._forms import Affine, BlackBox, Chain, Form, UnreadableError
-from overparam.models._inputs import Inputs, agree
-from overparam.models._reach import movable
+from overparam.models._inputs import Inputs, agree, tolerance
+from overparam.models._reach import Reach
 from overparam.models._registry import StepInput
 from overparam.threat import Threat
 
@@ -55,7 +57,7 @@ class Model:
         self._copies = _may_overwrite_input(estimator)
         self.inputs = Inputs(X)
         self.X, self.threat = self.inputs.X, self.inputs.align(threat)
-        self.moving = movable(self.threat, self.X.shape[1])
+        self.moving = self.threat.movable(self.X.shape[1])
         self.prediction = self.predict(self.X)
         self.form, self.rounding = BlackBox(self.predict), np.zeros(self.prediction.shape[1])
 
@@ -111,19 +113,46 @@ class Model:
     def attacked(self, values: Array, rows: Indices | None = None) -> Array:
         """Predict for inputs within the threat, and say so if the estimator refuses them."""
         try:
-            return self.predict(values, rows)
+            # A root or a logarithm warns before it fails, and the error below says more.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return self.predict(values, rows)
         except ValueError as error:
             raise ValueError(
-                "The model works on X but fails on inputs within the threat; freeze the columns "
-                f"that hold codes or have limits, or use a smaller radius. The failure: {error}"
+                f"The model works on X but fails on inputs within the threat; "
+                f"{self._remedy(values, rows)}. The failure: {error}"
             ) from error
+
+    def _remedy(self, values: Array, rows: Indices | None) -> str:
+        """Return advice on inputs that the estimator refuses: bounds that it accepts, if any."""
+        clean = self.X if rows is None else self.X[rows]
+        cells = self.moving & (True if self.inputs.missing is None else ~self.inputs.missing)
+        least = self.X.min(where=cells, initial=np.inf)
+        trials = {
+            option("lower", 0): (0, np.inf),
+            f"{option('lower', 0)}, {option('upper', 1)}": (0, 1),
+            f"{option('lower', float(least))}, the least value in X": (least, np.inf),
+            "lower=X.min(axis=0), upper=X.max(axis=0)": (self.X.min(axis=0), self.X.max(axis=0)),
+        }
+        for advice, (lower, upper) in trials.items():
+            # The corners are tried too: a logarithm takes all that was met, and still fails at 0.
+            ends = np.minimum(lower, clean), np.maximum(upper, clean)
+            corners = [np.where(self.moving & np.isfinite(end), end, clean) for end in ends]
+            with suppress(ValueError), np.errstate(all="ignore"):
+                for table in (np.clip(values, *ends), *corners):
+                    self.predict(table, rows)
+                return f"keep them possible with the bounds {advice}"
+        return "freeze the columns that hold codes, give others bounds, or use a smaller radius"
 
     def agrees(self, observed: Array, expected: Array, inputs: Array | None = None) -> bool:
         """Return whether changes of the predictions are those of the form, up to rounding."""
+        return bool((np.abs(observed - expected) <= self.tolerance(expected, inputs)).all())
+
+    def tolerance(self, expected: Array, inputs: Array | None = None) -> Array:
+        """Return how far rounding can move each target's changes from ``expected``."""
         _, core, clean = self.core
         sample = clean[:: max(1, len(clean) // 8)] if inputs is None else inputs
         sizes = core.term_sizes(sample) + np.abs(self.prediction).max(axis=0)
-        return agree(observed, expected, sizes, self._precision)
+        return tolerance(expected, sizes, self._precision)
 
     def as_black_box(self) -> Self:
         """Return the model without its form, for when an attack has shown the form wrong."""
@@ -140,9 +169,12 @@ class Model:
     def _confirm(self) -> bool:
         front, core, inputs = self.core
         missing = self.inputs.missing
-        if not isinstance(core, Affine):
-            # Rows with gaps would differ in what can move, which one front cannot express.
-            is_ragged = missing is not None and missing[:, self.moving].any()
+        if not isinstance(core, Affine) and not getattr(core, "handles_gaps", False):
+            # A direction with a gap in it is another direction, for which no bound was taken.
+            is_ragged = missing is not None and any(
+                part.basis is not None and missing[:, part.movable(len(self.moving))].any()
+                for part in self.threat.parts
+            )
             if is_ragged or (front is None and not self.inputs.is_complete):
                 return False
         if isinstance(core, BlackBox):
@@ -193,12 +225,14 @@ class Model:
         """Try the slopes near the data and far from it, and at points of the threat."""
         if not self.inputs.follows_slopes(self.predict, coef, self.moving, self._precision):
             return False
-        rows, threat = np.arange(max(len(self.X), _PROBES)) % len(self.X), self.threat
+        rows, reach = (
+            np.arange(max(len(self.X), _PROBES)) % len(self.X),
+            Reach(self.threat.unbounded, self.X),
+        )
         rng, before = np.random.default_rng(0), self.X[rows]
         sizes = Affine(coef).term_sizes(before) + np.abs(self.prediction).max(axis=0)
-        z = rng.uniform(-1, 1, (4, len(rows), threat.pull_back(coef).shape[1]))
-        corners = threat.attack(np.vstack([coef, -coef]))
-        for changes in (*corners, *threat.push_forward(threat.radius * z)):
+        inside = map(reach.raw_change, rng.uniform(-1, 1, (4, len(rows), reach.size)))
+        for changes in (*self.threat.attack(np.vstack([coef, -coef])), *inside):
             after = before + changes
             observed = self.predict(after, rows) - self.prediction[rows]
             if not agree(observed, (after - before) @ coef.T, sizes, self._precision):

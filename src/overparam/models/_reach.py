@@ -1,47 +1,41 @@
-"""A threat as a search sees it: a ball of coordinates ``z``, and where each one leads."""
+"""A threat as an attack sees it: coordinates ``z``, and where they lead behind the affine steps."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from overparam._typing import Array, Indices, Mask, Matrix
-from overparam.threat import Threat, dual_exponent, keep_largest, lp_norm, maximiser, project
+from overparam.threat import Region, Threat, dual_exponent, keep_largest, lp_norm
 
 _SMALL = 512
 """A matrix of up to this many rows is decomposed faster than it is compressed."""
 
 
-class Reach:
+class Reach(Region):
     """The changes that an aligned threat makes to the inputs of a model's nonlinear step.
+
+    ``z`` holds one unit ball for each part of the threat. A method that takes ``rows``, the row of
+    ``X`` that each point belongs to, keeps to the bounds. The limits of the others ignore the
+    bounds, and so hold at every row.
 
     Parameters
     ----------
     threat : Threat
-    n_features : int
-        The number of raw features.
+    X : ndarray of shape (n_samples, n_features)
+        The raw rows.
     jacobian : dense or sparse array, optional
         The Jacobian of the affine steps between the raw features and the nonlinear step.
+    missing : ndarray of bool, optional
+        The cells of ``X`` that hold no value.
     """
 
-    def __init__(self, threat: Threat, n_features: int, jacobian: Matrix | None = None) -> None:
-        self.threat, self._jacobian = threat, jacobian
-        moving = movable(threat, n_features)
-        free = moving if threat.basis is None else threat.basis[moving].any(axis=0)
-        self._width, self._free = free.size, np.flatnonzero(free)
-        self.size = len(self._free)
-        self.n_inputs = n_features if jacobian is None else jacobian.shape[0]
-
-    @property
-    def is_point(self) -> bool:
-        """Whether no change is allowed."""
-        return self.size == 0 or self.threat.radius == 0
-
-    def raw_change(self, z: Array) -> Array:
-        """Return the change of the raw features for each row of ``z``."""
-        if self.size < self._width:
-            z, free = np.zeros((len(z), self._width)), z
-            z[:, self._free] = free
-        return self.threat.push_forward(z)
+    def __init__(
+        self, threat: Threat, X: Array, jacobian: Matrix | None = None, missing: Mask | None = None
+    ) -> None:
+        super().__init__(threat.balls(X.shape[1]), X, threat.lower, threat.upper, missing)
+        self.threat, self.jacobian = threat, jacobian
+        self.n_inputs = X.shape[1] if jacobian is None else jacobian.shape[0]
 
     def change(self, z: Array) -> Array:
         """Return the change of the step's inputs for each row of ``z``."""
@@ -49,66 +43,90 @@ class Reach:
 
     def forward(self, raw: Array) -> Array:
         """Turn changes of the raw features into changes of the step's inputs."""
-        return raw if self._jacobian is None else raw @ self._jacobian.T
+        return raw if self.jacobian is None else raw @ self.jacobian.T
 
     def raw_gradient(self, gradients: Array) -> Array:
         """Turn gradients for the step's inputs into gradients for the raw features."""
-        return gradients if self._jacobian is None else gradients @ self._jacobian
+        return gradients if self.jacobian is None else gradients @ self.jacobian
 
     def gains(self, gradients: Array) -> Array:
         """Turn gradients for the step's inputs into gradients for ``z``."""
-        gains = self.threat.pull_back(self.raw_gradient(gradients))
-        return gains if self.size == self._width else gains[:, self._free]
+        return self.pull_back(self.raw_gradient(gradients))
 
-    def project(self, z: Array) -> Array:
-        """Return ``z`` moved inside the ball."""
-        return project(z, self.threat)
+    def max_shift(self, coef: Array, rows: Indices | None = None) -> Array:
+        """Return a quick limit on the rise of ``inputs @ coef``, for each row of ``coef``."""
+        return self.max_rise(self.raw_gradient(np.atleast_2d(coef)), rows)
 
-    def best(self, gains: Array) -> Array:
-        """Return the ``z`` that maximises ``gains @ z``."""
-        threat = self.threat
-        return threat.radius * maximiser(keep_largest(gains, threat.max_features), threat.p)
+    def worst(self, gradients: Array, rows: Indices) -> tuple[Array, Array]:
+        """Return the ``z`` that raises ``inputs @ gradient`` most, and a limit on that rise."""
+        return self.solve(self.raw_gradient(gradients), rows)[:2]
 
-    def random_corners(self, count: int, rng: np.random.Generator) -> Array:
-        """Return extreme points of the ball."""
-        return self.best(rng.standard_normal((count, self.size)))
+    def shift_limits(self, coefs: Array) -> tuple[Array, Array]:
+        """Return limits on the fall and the rise of ``inputs @ coefs.T``, each of its shape."""
+        return super().shift_limits(self.raw_gradient(coefs))
 
-    def max_linear(self, gains: Array) -> Array:
-        """Return the largest ``gains @ z``."""
-        threat = self.threat
-        return threat.radius * lp_norm(keep_largest(gains, threat.max_features), threat.q)
+    def linear_limits(self, gains: Array) -> Array:
+        """Return limits on the fall and the rise of each row's ``gains @ z``, (2, n_samples)."""
+        if self.room is None:
+            return np.tile(self.max_linear(gains), (2, 1))
+        rows = np.arange(len(gains))
+        return np.stack([self.max_linear(-gains, rows), self.max_linear(gains, rows)])
 
-    def max_shift(self, coef: Array) -> Array:
-        """Return the largest change of ``inputs @ coef``, for each row of ``coef``."""
-        return self.max_linear(self.gains(np.atleast_2d(coef)))
+    @cached_property
+    def box(self) -> tuple[Array, Array]:
+        """Changes of the step's inputs below and above all that are allowed, a row for each row."""
+        if self.jacobian is None:
+            return self.raw_box
+        if self.axes is not None and self.is_separable:
+            sources, slopes = self.axes
+            ends = [side[:, sources] * slopes for side in self.z_limits]
+            return np.minimum(*ends), np.maximum(*ends)
+        fall, rise = self.shift_limits(np.eye(self.n_inputs))
+        return -fall, rise
+
+    @property
+    def is_box(self) -> bool:
+        """Whether every change of the step's inputs inside `box` is allowed."""
+        if self.axes is None or not self.is_separable:
+            return False
+        sources = self.axes[0][self.axes[1] != 0]
+        return len(np.unique(sources)) == len(sources) and all(
+            ball.max_features is None and (ball.p == math.inf or ball.count == 1)
+            for ball in self.balls
+        )
 
     def quadratic_limits(self, forms: Array) -> tuple[Array, Array]:
         """Return upper bounds on ``-z @ Q @ z`` and ``z @ Q @ z`` for symmetric matrices Q.
 
         A matrix with fewer rows than ``z`` has entries is taken to be built from `compress`.
         """
-        threat = self.threat
-        count = min(self.size, threat.max_features or self.size)
-        spectrum = np.linalg.eigvalsh(forms) * count ** max(0.0, 1 - 2 / threat.p)
+        is_whole, axes = forms.shape[-1] == self.size, self._ellipsoid
+        spectrum = np.linalg.eigvalsh(forms * np.outer(axes, axes) if is_whole else forms)
         limits = [np.maximum(-spectrum[..., 0], 0.0), np.maximum(spectrum[..., -1], 0.0)]
-        if forms.shape[-1] == self.size:
+        if is_whole:
             for side, sign in enumerate((-1.0, 1.0)):
                 entries = (sign * forms).reshape(*forms.shape[:-2], -1)
                 # A negative diagonal entry can only lower the form.
                 entries[..., :: self.size + 1] = np.maximum(entries[..., :: self.size + 1], 0.0)
-                by_entry = lp_norm(keep_largest(entries, count**2), threat.q)
+                by_entry = self.max_linear(self.max_linear(entries.reshape(forms.shape)))
                 limits[side] = np.minimum(limits[side], by_entry)
-        return threat.radius**2 * limits[0], threat.radius**2 * limits[1]
+        return limits[0], limits[1]
+
+    @cached_property
+    def _ellipsoid(self) -> Array:
+        """The half axes of an ellipsoid that contains every allowed ``z``."""
+        squares = [len(self.balls) * ball.count ** max(0.0, 1 - 2 / ball.p) for ball in self.balls]
+        return np.repeat(np.sqrt(squares), [len(ball.matrix) for ball in self.balls])
 
     def compressed_size(self, count: int) -> int:
         """Return the length that `compress` gives to ``count`` rows."""
         return count if self.size > max(count, _SMALL) else self.size
 
     def compress(self, gains: Array) -> Array:
-        """Return few, long rows of gains in an orthonormal basis of their span; else as given."""
+        """Return few, long rows of gains as short ones on a unit sphere; else as given."""
         if self.compressed_size(len(gains)) == self.size:
             return gains
-        return np.asarray(np.linalg.qr(gains.T, mode="r")).T
+        return np.asarray(np.linalg.qr((gains * self._ellipsoid).T, mode="r")).T
 
     @cached_property
     def axes(self) -> tuple[Indices, Array] | None:
@@ -132,18 +150,14 @@ class Reach:
     @cached_property
     def max_squared_length(self) -> float:
         """An upper bound on the squared Euclidean length of a change of the step's inputs."""
-        threat = self.threat
+        if len(self.balls) != 1:
+            parts = (Reach(part.unbounded, self.X, self.jacobian) for part in self.threat.parts)
+            return sum(math.sqrt(each.max_squared_length) for each in parts if each.size) ** 2
         if self.axes is None:
             rows = self.compress(self.matrix)
             by_input = float(np.sum(self.max_linear(self.matrix) ** 2))
             return min(float(self.quadratic_limits(rows.T @ rows)[1]), by_input)
-        sources, slopes = self.axes
-        squares = keep_largest(np.bincount(sources, slopes**2).astype(float), threat.max_features)
+        (sources, slopes), ball = self.axes, self.balls[0]
+        squares = keep_largest(np.bincount(sources, slopes**2).astype(float), ball.max_features)
         # The squares of z lie in a ball with half the exponent.
-        return threat.radius**2 * float(lp_norm(squares, dual_exponent(max(threat.p / 2, 1.0))))
-
-
-def movable(threat: Threat, n_features: int) -> Mask:
-    """Return which features an aligned threat can change, at some radius."""
-    moves = np.ones(n_features, dtype=bool) if threat.scale is None else threat.scale > 0
-    return moves if threat.basis is None else moves & threat.basis.any(axis=1)
+        return float(lp_norm(squares, dual_exponent(max(ball.p / 2, 1.0))))

@@ -1,8 +1,11 @@
+from ._ball import Ball as Ball
 from ._norms import dual_exponent as dual_exponent
+from ._norms import into_unit_ball as into_unit_ball
 from ._norms import keep_largest as keep_largest
 from ._norms import lp_norm as lp_norm
 from ._norms import maximiser as maximiser
+from ._region import Region as Region
+from ._threat import Shift as Shift
 from ._threat import Threat as Threat
 from ._threat import check_threat as check_threat
 from ._threat import distinct_labels as distinct_labels
-from ._threat import project as project

@@ -70,3 +70,19 @@ def keep_largest(vectors: Array, count: int | None) -> Array:
 def _relative_to_largest(magnitudes: Array) -> tuple[Array, Array]:
     largest = magnitudes.max(axis=-1, keepdims=True, initial=0.0)
     return magnitudes / np.where(largest > 0, largest, 1.0), largest
+
+
+def into_unit_ball(z: Array, p: float) -> Array:
+    """Return each vector moved inside the unit ball if it lies outside; no entry grows.
+
+    The result is the nearest point for p = 1, 2 and infinity. Other norms shrink it towards zero.
+    """
+    if p == math.inf:
+        return np.clip(z, -1.0, 1.0)
+    if p == 1:
+        magnitudes = np.abs(z)
+        totals = np.cumsum(np.sort(magnitudes)[..., ::-1], axis=-1)
+        levels = (totals - 1) / np.arange(1, z.shape[-1] + 1)
+        z = np.sign(z) * np.maximum(magnitudes - levels.max(axis=-1, keepdims=True, initial=0), 0)
+    # For p = 1 this only removes what rounding left outside.
+    return z / np.maximum(lp_norm(z, p), 1.0)[..., None]

@@ -1,30 +1,73 @@
-"""The threat as a value, and how it finds the columns that it names."""
+"""The threat as a value: one ball of changes, or a sum of them."""
 
 import math
-import numbers
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, Self
+from functools import reduce
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from overparam._rounding import column_spread
-from overparam._typing import Array, Indices, Mask, MatrixLike
+from overparam._typing import Array, Indices, Mask, Matrix, MatrixLike
 from overparam._validation import (
+    as_array_with_gaps,
     as_finite_array,
     check_count,
     check_number,
     column_names,
-    unknown_column,
+)
+from overparam.losses import Interval
+from overparam.threat._ball import Ball, lay_out
+from overparam.threat._columns import (
+    Bound,
+    by_position,
+    check_order,
+    masked,
+    read_bound,
+    read_frozen,
+    read_only,
+    reordering,
+    row_labels,
+    unfrozen,
+)
+from overparam.threat._directions import (
+    Differences,
+    drift_curves,
+    pair_differences,
+    replicate_differences,
+    scan_hashes,
 )
 from overparam.threat._norms import check_norm, dual_exponent, keep_largest, lp_norm, maximiser
+from overparam.threat._region import Region
+
+_NO_BOUNDS = {"lower": -math.inf, "upper": math.inf}
+
+
+class Shift(NamedTuple):
+    """How far a threat raises an affine prediction at each row.
+
+    Attributes
+    ----------
+    change : ndarray of shape (n_samples, n_features)
+        The allowed change of each row that raises it most.
+    attained, bound : ndarray of shape (n_samples,)
+        The rise that ``change`` makes, and one that no allowed change exceeds. They are equal
+        where the answer is exact.
+    """
+
+    change: Array
+    attained: Array
+    bound: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Threat:
     """The input changes ``scale * (basis @ z)`` with ``||z||_p <= radius``.
+
+    ``a + b`` is the threat of both at once; see `parts`.
 
     Parameters
     ----------
@@ -42,8 +85,14 @@ class Threat:
     frozen : sequence of int, str or bool, optional
         Features that never change, as positions, column names or a mask. A mask that is a pandas
         Series is matched by its labels.
+    lower, upper : float, array of shape (n_features,), Series or mapping, optional
+        Attacked inputs stay within these values. A cell that already lies outside may move
+        towards them, and never further away. A Series or a mapping may name only some columns.
     feature_names : sequence of str, optional
         The columns that the entries of ``scale`` and the rows of ``basis`` belong to.
+    samples, scans : sequence, optional
+        Set by `from_pairs` and `from_replicates`: the sample behind each column of ``basis``, and
+        a hash of each measured row with its sample. See `deal`.
 
     Examples
     --------
@@ -61,27 +110,35 @@ class Threat:
     basis: Array | None = None
     max_features: int | None = None
     frozen: tuple[int | str, ...] = ()
+    lower: Bound = None
+    upper: Bound = None
     feature_names: tuple[str, ...] | None = None
+    samples: tuple[int, ...] | None = None
+    scans: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         names = self.feature_names
         if names is None:
-            names = _row_labels(self.scale) or _row_labels(self.basis)
-        frozen, mask = _read_frozen(self.frozen)
+            names = row_labels(self.scale) or row_labels(self.basis)
+        frozen, mask = read_frozen(self.frozen)
         checked: dict[str, Any] = {
             "p": check_norm(self.p),
             "radius": check_number(self.radius, "radius"),
-            "scale": _read_only(self.scale, "scale", ndim=1),
-            "basis": _read_only(self.basis, "basis", ndim=2),
+            "scale": read_only(self.scale, "scale", ndim=1),
+            "basis": read_only(self.basis, "basis", ndim=2),
             "frozen": frozen,
             "feature_names": None if names is None else tuple(map(str, names)),
+            "samples": None if self.samples is None else tuple(map(int, self.samples)),
+            "scans": tuple(map(tuple, self.scans)),
         }
+        for side, absent in _NO_BOUNDS.items():
+            checked[side] = read_bound(getattr(self, side), side, absent)
         if mask is not None:
             # A mask, unlike positions, also fixes the number of features.
-            checked["scale"] = _masked(checked["scale"], mask)
+            checked["scale"] = masked(checked["scale"], mask)
         if self.max_features is not None:
             checked["max_features"] = check_count(self.max_features, "max_features")
-        if _row_labels(self.basis) not in (None, checked["feature_names"]):
+        if row_labels(self.basis) not in (None, checked["feature_names"]):
             raise ValueError("scale and basis label their features differently; use one order.")
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -93,6 +150,9 @@ class Threat:
         if len(set(lengths.values())) > 1:
             described = " but ".join(f"{name} covers {count}" for name, count in lengths.items())
             raise ValueError(f"{described} features; give one entry or row for each feature.")
+        check_order(self.lower, self.upper, self.feature_names)
+        if self.samples is not None and np.shape(self.basis)[1:] != (len(self.samples),):
+            raise ValueError("samples labels the columns of basis; give one label for each.")
 
     @classmethod
     def relative(
@@ -101,12 +161,139 @@ class Threat:
         """Return a threat whose radius is a share of each column's standard deviation.
 
         Missing cells are skipped, columns of text are frozen, and a vector counts as one column.
-        ``options`` are ``basis``, ``max_features`` and ``frozen``.
+        ``options`` are ``basis``, ``max_features``, ``frozen``, ``lower`` and ``upper``.
         """
         if "scale" in options:
             raise ValueError("A relative threat takes its scale from X; use Threat(scale=...).")
         threat = cls(p, radius, scale=column_spread(X), feature_names=column_names(X), **options)
         return threat.for_features(threat.n_features or 0)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        X_a: MatrixLike,
+        X_b: MatrixLike,
+        *,
+        groups: ArrayLike | None = None,
+        radius: float = 1.0,
+        **options: Any,
+    ) -> Self:
+        """Return the threat that a second measurement of the same samples shows.
+
+        Its largest shift of a linear prediction is the root mean square of the changes that the
+        second measurement made in that prediction.
+
+        Parameters
+        ----------
+        X_a, X_b : array or DataFrame of shape (n_pairs, n_features)
+            The two measurements. DataFrames are matched by their column names, and by their row
+            labels if ``X_a`` has all those of ``X_b``. Text and missing cells show no change.
+        groups : array of shape (n_pairs,), optional
+            The sample in each row of ``X_b``, if some were measured again more than once.
+        radius : float, default=1
+            A multiple of the measured differences.
+        **options
+            ``frozen``, ``lower`` and ``upper``.
+
+        Returns
+        -------
+        Threat
+
+        Examples
+        --------
+        >>> threat = Threat.from_pairs([[0, 0], [1, 1]], [[1, 0], [8, 1]])
+        >>> float(threat.max_shift([1, 100]).round(6))
+        5.0
+        """
+        return cls._measured(pair_differences(X_a, X_b, groups), X_a, radius, options)
+
+    @classmethod
+    def from_replicates(
+        cls, X: MatrixLike, groups: ArrayLike, *, radius: float = 1.0, **options: Any
+    ) -> Self:
+        """Return the threat that repeated scans of the same samples show.
+
+        Its largest shift of a linear prediction is the root mean square change between two scans
+        of one sample. With two scans of each, that is `from_pairs`.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_scans, n_features)
+        groups : array of shape (n_scans,)
+            The sample that each row is a scan of. Samples with one scan add nothing.
+        radius : float, default=1
+            A multiple of the measured differences.
+        **options
+            ``frozen``, ``lower`` and ``upper``.
+
+        Returns
+        -------
+        Threat
+        """
+        return cls._measured(replicate_differences(X, groups), X, radius, options)
+
+    @classmethod
+    def _measured(
+        cls, differences: Differences, X: MatrixLike, radius: float, options: dict[str, Any]
+    ) -> Self:
+        changes, samples, scans = differences
+        basis = changes.T / math.sqrt(len(changes))
+        options = {"feature_names": column_names(X), "samples": samples, "scans": scans} | options
+        return cls(2, radius, basis=basis, **options).for_features(len(basis))
+
+    @classmethod
+    def drift(
+        cls,
+        n_features: int,
+        kind: str = "smooth",
+        radius: float = 0.01,
+        *,
+        p: float = math.inf,
+        **options: Any,
+    ) -> Self:
+        """Return the threat that moves a whole spectrum along a polynomial.
+
+        Parameters
+        ----------
+        n_features : int
+            The number of columns, which are taken as evenly spaced.
+        kind : {"offset", "linear", "smooth"}, default="smooth"
+            A constant, a line or a cubic: Legendre polynomials up to degree 0, 1 or 3, each from
+            -1 to 1 between the first and the last column that is not frozen.
+        radius : float, default=0.01
+            The largest size of each term, in the units of the data.
+        p : float, default=inf
+            The norm that limits the terms together.
+        **options
+            ``scale``, ``frozen``, ``lower``, ``upper`` and ``feature_names``.
+
+        Returns
+        -------
+        Threat
+        """
+        n_features, threat = check_count(n_features, "n_features"), cls(p, radius, **options)
+        moving = threat.unbounded.for_features(n_features).movable(n_features)
+        return replace(threat, basis=drift_curves(moving, kind))
+
+    @property
+    def parts(self) -> tuple["Threat", ...]:
+        """The threats that a sum adds up, each at its present radius; else the threat itself.
+
+        A sum has no norm, scale or basis of its own. Its ``radius`` multiplies those of its
+        parts and starts at 1. It keeps to the bounds of all its parts.
+        """
+        return (self,)
+
+    def map(self, function: Callable[["Threat"], "Threat"]) -> "Threat":
+        """Return the threat with a function applied to each of its parts."""
+        return function(self)
+
+    def __add__(self, other: "Threat") -> "Threat":
+        return _Sum((*self.parts, *other.parts)) if isinstance(other, Threat) else NotImplemented
+
+    def __radd__(self, other: int) -> "Threat":
+        # The built-in sum starts from 0.
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
     @property
     def q(self) -> float:
@@ -121,8 +308,28 @@ class Threat:
     @property
     def is_plain(self) -> bool:
         """Whether the threat is a bare lp ball."""
-        shaping = (self.scale, self.basis, self.max_features)
+        shaping = (self.scale, self.basis, self.max_features, self.lower, self.upper)
         return all(part is None for part in shaping) and not self.frozen
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether every part has a radius of 0."""
+        return not any(part.radius for part in self.parts)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the threat has ``lower`` or ``upper``, so that it differs from row to row."""
+        return any(part.lower is not None or part.upper is not None for part in self.parts)
+
+    @property
+    def unbounded(self) -> "Threat":
+        """The threat without its bounds: a symmetric set that contains it at every row."""
+        return self.within(None, None) if self.is_bounded else self
+
+    @property
+    def n_measured(self) -> int:
+        """The fewest samples that any measured part rests on; 0 if no part is measured."""
+        return min((len(set(part.samples)) for part in self.parts if part.samples), default=0)
 
     @property
     def ball(self) -> "Threat":
@@ -133,18 +340,27 @@ class Threat:
     def label(self) -> str:
         """A short description for tables and legends, such as ``"linf 0.1, scaled"``."""
         parts = [f"l{self.p:g} {self.radius:g}"]
-        if self.scale is not None:
+        if self.samples:
+            multiple, plural = (
+                f"{self.radius:g} x " * (self.radius != 1),
+                "s" * (self.n_measured > 1),
+            )
+            parts = [f"{multiple}measured on {self.n_measured} sample{plural}"]
+        if self.scale is not None and not self.samples:
             parts.append("scaled")
-        if self.basis is not None:
+        if self.basis is not None and not self.samples:
             parts.append(f"basis of {self.basis.shape[1]}")
         if self.frozen:
             parts.append(f"{len(self.frozen)} frozen")
         if self.max_features is not None:
             parts.append(f"at most {self.max_features}")
-        return ", ".join(parts)
+        return ", ".join(parts) + ", bounded" * self.is_bounded
 
     def max_shift(self, coef: ArrayLike) -> Array:
-        """Return the largest change of ``x @ coef``, for each vector along the last axis."""
+        """Return the largest change of ``x @ coef``, for each vector along the last axis.
+
+        Bounds play no part, since they need the rows; see `shift`.
+        """
         gains = keep_largest(self._aligned(coef).pull_back(coef), self.max_features)
         shift = self.radius * lp_norm(gains, self.q)
         if not np.isfinite(shift).all():
@@ -157,6 +373,166 @@ class Threat:
         coef = as_finite_array(coef, "coef", ndim=max(np.ndim(coef), 1))
         gains = keep_largest(threat.pull_back(coef), self.max_features)
         return threat.push_forward(self.radius * maximiser(gains, self.p))
+
+    def shift(self, coef: ArrayLike, X: MatrixLike) -> Shift:
+        """Return the largest rise of ``x @ coef`` at each row, within the bounds.
+
+        Parameters
+        ----------
+        coef : array of shape (n_features,) or (n_samples, n_features)
+            In the order of the columns of ``X``. Give ``-coef`` for the largest fall.
+        X : array or DataFrame of shape (n_samples, n_features)
+            Missing cells never change.
+
+        Returns
+        -------
+        Shift
+
+        Examples
+        --------
+        >>> Threat(radius=1, lower=0, upper=1).shift([3, -2], [[0, 1], [1, 1]]).attained
+        array([5., 2.])
+        """
+        region = self._region(X)
+        slopes = as_finite_array(coef, "coef", ndim=(1, 2))
+        if slopes.shape not in (region.X.shape, region.X.shape[1:], (1, region.X.shape[1])):
+            raise ValueError(
+                f"coef has shape {slopes.shape} but X has {region.X.shape}; give one coefficient "
+                "for each feature, or a row of them for each row."
+            )
+        return Shift(*region.shift(slopes))
+
+    def interval(self, prediction: Array, coef: ArrayLike, X: MatrixLike) -> Interval:
+        """Return the range of each row's affine prediction; the rest is as in `shift`."""
+        rise = self.shift(coef, X)
+        fall = self.shift(np.negative(coef), X) if self.is_bounded else rise
+        attained = prediction - fall.attained, prediction + rise.attained
+        return Interval(*attained, prediction - fall.bound, prediction + rise.bound)
+
+    def shift_limits(self, coefs: Array, X: MatrixLike) -> tuple[Array, Array]:
+        """Return quick limits on the fall and the rise of ``X @ coefs.T``, each of its shape.
+
+        They are attained without bounds, and with p = infinity and no basis.
+        """
+        return self._region(X).shift_limits(np.atleast_2d(coefs))
+
+    def box(self, X: MatrixLike) -> tuple[Array, Array]:
+        """Return values below and above all that each cell of ``X`` can take."""
+        region = self._region(X)
+        low, high = region.raw_box
+        return region.admit(region.X + low), region.admit(region.X + high)
+
+    def moved(self, X: MatrixLike, change: Array) -> Array:
+        """Return ``X`` plus an allowed change, without the rounding that would pass a bound."""
+        region = self._region(X)
+        return region.admit(region.X + change)
+
+    def movable(self, n_features: int) -> Mask:
+        """Return which features can change, at some radius. Call `for_features` first."""
+        moves = np.ones(n_features, dtype=bool) if self.scale is None else self.scale > 0
+        return moves if self.basis is None else moves & self.basis.any(axis=1)
+
+    def balls(self, n_features: int) -> tuple[Ball, ...]:
+        """Return the parts as unit balls, for a `Region`. Call `for_features` first."""
+        ones = np.ones(n_features)
+        return lay_out(
+            [
+                (part.p, part.max_features, part.radius * part._scaled(ones), part.basis)
+                for part in self.parts
+            ]
+        )
+
+    def deal(self, n_folds: int, seed: int = 0) -> list[tuple["Threat", "Threat"]]:
+        """Deal the samples of a measured threat among folds.
+
+        A fit can be blind to the very differences that it was trained on, so its worst case must
+        be taken on others.
+
+        Parameters
+        ----------
+        n_folds : int
+            With more folds than samples, the samples are held out in turn again.
+        seed : int, default=0
+
+        Returns
+        -------
+        list of (Threat, Threat)
+            For each fold, the threat to train on and the one to score on. Both have the parts
+            that were not measured. A single sample is always held out.
+        """
+        folds: list[set[int]] = [set() for _ in range(check_count(n_folds, "n_folds"))]
+        everything: set[int] = set()
+        for part in self.parts:
+            samples = sorted(set(part.samples or ()) - everything)
+            everything.update(samples)
+            count = min(len(samples), max(n_folds, 2))
+            shuffled = np.random.default_rng(seed).permutation(samples).tolist()
+            for index, fold in enumerate(folds if samples else ()):
+                fold.update(shuffled[index % count :: count])
+        return [(self.of_samples(everything - fold), self.of_samples(fold)) for fold in folds]
+
+    def of_samples(self, kept: Container[int]) -> "Threat":
+        """Return the threat as some of its ``samples`` alone show it; a part with none is zero."""
+
+        def cut(part: Threat) -> Threat:
+            if part.samples is None or part.basis is None:
+                return part
+            taken = np.array([sample in kept for sample in part.samples])
+            if not taken.any():
+                return replace(part, radius=0, basis=0 * part.basis[:, :1], samples=None, scans=())
+            return replace(
+                part,
+                basis=part.basis[:, taken] / math.sqrt(taken.mean()),
+                samples=tuple(sample for sample in part.samples if sample in kept),
+                scans=tuple(scan for scan in part.scans if scan[1] in kept),
+            )
+
+        return self.map(cut)
+
+    def rows_of_samples(self, X: MatrixLike) -> dict[int, Indices]:
+        """Return the rows of each of ``samples`` that has two or more of its scans in ``X``.
+
+        A model that is fitted to those rows has seen the difference between them.
+        """
+        found: dict[int, Indices] = {}
+        for part in (part for part in self.parts if part.scans):
+            names, given, table = part.feature_names, column_names(X), X
+            if names and given and names != given:
+                table = X.iloc[:, reordering(given, names)]
+            rows, scans = defaultdict[int, list[int]](list), defaultdict[int, list[list[int]]](list)
+            for row, scan in enumerate(scan_hashes(table, names)):
+                rows[scan].append(row)
+            for scan, sample in part.scans:
+                scans[sample] += [rows[scan]] if scan in rows else []
+            found |= {key: np.sort(np.concatenate(each)) for key, each in scans.items() if each[1:]}
+        return found
+
+    def within(self, lower: Bound = None, upper: Bound = None) -> "Threat":
+        """Return the same threat with these bounds in place of its own."""
+        return self.map(lambda part: replace(part, lower=lower, upper=upper))
+
+    def in_units(self, divisors: Array, origin: Array | float = 0.0) -> "Threat":
+        """Return the threat on ``(X - origin) / divisors``. Call `for_features` first."""
+
+        def convert(part: Threat) -> Threat:
+            lower, upper = (
+                None if bound is None else (bound - origin) / divisors
+                for bound in (part.lower, part.upper)
+            )
+            scale = (1.0 if part.scale is None else part.scale) / divisors
+            return replace(part, scale=scale, lower=lower, upper=upper)
+
+        return self.map(convert)
+
+    def through(self, matrix: Matrix) -> "Threat":
+        """Return the threat on ``X @ matrix.T``, without bounds. Call `for_features` first."""
+
+        def image(part: Threat) -> Threat:
+            size = matrix.shape[1] if part.basis is None else part.basis.shape[1]
+            basis = np.asarray(part.push_forward(np.eye(size)) @ matrix.T).T
+            return replace(part.ball, basis=basis, samples=part.samples)
+
+        return self.map(image)
 
     def pull_back(self, coef: ArrayLike) -> Array:
         """Turn gradients with respect to the input into gradients with respect to ``z``."""
@@ -181,20 +557,30 @@ class Threat:
         if self.frozen:
             scale = self._scale_with_frozen(n_features, self.feature_names or names)
             threat = replace(self, scale=scale, frozen=())
+        if isinstance(self.lower, dict) or isinstance(self.upper, dict):
+            bounds = {
+                side: by_position(
+                    getattr(self, side), absent, n_features, self.feature_names or names
+                )
+                for side, absent in _NO_BOUNDS.items()
+            }
+            threat = replace(threat, **bounds)
         if names is None or self.feature_names is None or self.feature_names == tuple(names):
             return threat
-        return threat.select(_reordering(self.feature_names, names))
+        return threat.select(reordering(self.feature_names, names))
 
     def select(self, columns: Indices | slice) -> Self:
         """Return the threat on some of its features. Call `for_features` first."""
         if self.n_features is None:
             return self
         names = self.feature_names
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(
             self,
-            scale=None if self.scale is None else self.scale[columns],
-            basis=None if self.basis is None else self.basis[columns],
             feature_names=None if names is None else tuple(np.array(names, object)[columns]),
+            **{name: value[columns] for name, value in arrays.items()},
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -203,13 +589,18 @@ class Threat:
             name: np.asarray(value).tolist() if isinstance(value, np.ndarray) else value
             for name, value in self._settings().items()
         }
+        for side, absent in _NO_BOUNDS.items():
+            if isinstance(bound := settings.get(side), list):
+                settings[side] = [None if value == absent else value for value in bound]
         return settings | {"p": "inf" if self.p == math.inf else self.p}
 
-    @classmethod
-    def from_dict(cls, settings: dict[str, Any]) -> Self:
+    @staticmethod
+    def from_dict(settings: dict[str, Any]) -> "Threat":
         """Rebuild a threat from `to_dict`."""
         values = dict(settings)
-        return cls(float(values.pop("p")), **values)
+        if "parts" in values:
+            return _Sum([*map(Threat.from_dict, values["parts"])], values["radius"])
+        return Threat(float(values.pop("p")), **values)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Threat) and self.to_dict() == other.to_dict()
@@ -223,7 +614,7 @@ class Threat:
             if isinstance(value, np.ndarray)
             else f"{name}={value!r}"
             for name, value in self._settings().items()
-            if name != "feature_names"
+            if name not in ("feature_names", "samples", "scans")
         )
         return f"Threat({', '.join(shown)})"
 
@@ -237,18 +628,28 @@ class Threat:
         """Return the threat in the order of labelled coefficients."""
         if isinstance(coef, np.ndarray):
             return self
-        names = column_names(coef) or _row_labels(coef)
+        names = column_names(coef) or row_labels(coef)
         return self if names is None else self.for_features(len(names), names)
 
     def _lengths(self) -> dict[str, int]:
-        parts = {"scale": self.scale, "basis": self.basis, "feature_names": self.feature_names}
-        return {name: len(part) for name, part in parts.items() if part is not None}
+        names = ("scale", "basis", *_NO_BOUNDS, "feature_names")
+        values = {name: getattr(self, name) for name in names}
+        return {
+            name: len(value)
+            for name, value in values.items()
+            if isinstance(value, np.ndarray | tuple)
+        }
+
+    def _region(self, X: MatrixLike) -> Region:
+        values, missing = as_array_with_gaps(X, "X", ndim=2)
+        threat = self.for_features(values.shape[1], column_names(X))
+        return Region(threat.balls(values.shape[1]), values, threat.lower, threat.upper, missing)
 
     def _check_length(self, n_features: int) -> None:
         if self.n_features not in (None, n_features):
             raise ValueError(
                 f"The threat covers {self.n_features} features but there are {n_features}; "
-                "give scale one entry, and basis one row, for each feature."
+                "give scale and the bounds one entry, and basis one row, for each feature."
             )
 
     def _scaled(self, vectors: Array) -> Array:
@@ -258,9 +659,112 @@ class Threat:
         return vectors if self.scale is None else vectors * self.scale
 
     def _scale_with_frozen(self, n_features: int, names: Sequence[str] | None) -> Array:
-        return _unfrozen(self.frozen, n_features, names) * (
+        return unfrozen(self.frozen, n_features, names) * (
             1.0 if self.scale is None else self.scale
         )
+
+
+def _of_parts_only(name: str) -> Any:
+    """Return an attribute that fails, so that no code takes one part for the whole sum."""
+
+    def refuse(threat: Threat) -> NoReturn:
+        raise ValueError(f"A sum of threats has no single {name}; use that of each of its parts.")
+
+    return property(refuse)
+
+
+def _tightest(side: str, choose: np.ufunc) -> Any:
+    def bound(threat: Threat) -> Bound:
+        bounds = [each for part in threat.parts if (each := getattr(part, side)) is not None]
+        if len(bounds) > 1 and any(isinstance(each, dict) for each in bounds):
+            raise ValueError(f"Several parts have their own {side}; call for_features first.")
+        return reduce(choose, bounds) if bounds else None
+
+    return property(bound)
+
+
+class _Sum(Threat):
+    """Several threats at once, whose changes add."""
+
+    p, scale, basis = _of_parts_only("p"), _of_parts_only("scale"), _of_parts_only("basis")
+    max_features, frozen = _of_parts_only("max_features"), _of_parts_only("frozen")
+    samples, scans = _of_parts_only("samples"), _of_parts_only("scans")
+    lower, upper = _tightest("lower", np.maximum), _tightest("upper", np.minimum)
+
+    def __init__(self, terms: Sequence[Threat], radius: float = 1.0) -> None:
+        # Parts that name the same columns take one order, which unlabelled data can then follow.
+        names = max((term.feature_names or () for term in terms), key=len)
+        self._terms = tuple(
+            term.for_features(len(names), names)
+            if names and sorted(term.feature_names or ()) == sorted(names)
+            else term
+            for term in terms
+        )
+        vars(self).update(radius=check_number(radius, "radius"), feature_names=names or None)
+        if not names and len(counts := {term.n_features or 0 for term in terms} - {0}) > 1:
+            raise ValueError(
+                f"One threat covers {min(counts)} features and another {max(counts)}; "
+                "add threats on the same columns."
+            )
+
+    @property
+    def parts(self) -> tuple[Threat, ...]:
+        if self.radius == 1:
+            return self._terms
+        return tuple(term.with_radius(self.radius * term.radius) for term in self._terms)
+
+    def map(self, function: Callable[[Threat], Threat]) -> Self:
+        terms = [part for term in self._terms for part in function(term).parts]
+        return type(self)(terms, self.radius)
+
+    @property
+    def n_features(self) -> int | None:
+        return max(term.n_features or 0 for term in self._terms) or None
+
+    @property
+    def is_plain(self) -> bool:
+        return False
+
+    @property
+    def label(self) -> str:
+        return (
+            " + ".join(part.unbounded.label for part in self.parts) + ", bounded" * self.is_bounded
+        )
+
+    def max_shift(self, coef: ArrayLike) -> Array:
+        return reduce(np.add, (part.max_shift(coef) for part in self._aligned(coef).parts))
+
+    def attack(self, coef: ArrayLike) -> Array:
+        return reduce(np.add, (part.attack(coef) for part in self._aligned(coef).parts))
+
+    def movable(self, n_features: int) -> Mask:
+        return reduce(np.logical_or, (term.movable(n_features) for term in self._terms))
+
+    def with_radius(self, radius: float) -> Self:
+        return type(self)(self._terms, radius)
+
+    def for_features(self, n_features: int, names: Sequence[str] | None = None) -> Self:
+        names = self.feature_names if names is None else names
+        threat = self.map(lambda term: term.for_features(n_features, names))
+        check_order(threat.lower, threat.upper, names)
+        return threat
+
+    def select(self, columns: Indices | slice) -> Self:
+        return self.map(lambda term: term.select(columns))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"radius": self.radius, "parts": [term.to_dict() for term in self._terms]}
+
+    def __hash__(self) -> int:
+        return hash((self.radius, self._terms))
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+    def _aligned(self, coef: ArrayLike) -> Self:
+        names = column_names(coef) or row_labels(coef)
+        has_frozen = any(term.frozen for term in self._terms)
+        return self.for_features(np.shape(coef)[-1], names) if names or has_frozen else self
 
 
 def check_threat(threat: object) -> Threat:
@@ -273,25 +777,6 @@ def check_threat(threat: object) -> Threat:
     return threat
 
 
-def project(z: Array, threat: Threat) -> Array:
-    """Return each ``z``, along the last axis, moved inside the threat's ball if it lies outside.
-
-    The result is the nearest allowed point for p = 1, 2 and infinity. Other norms shrink it
-    towards zero. `Threat.push_forward` turns it into an input change.
-    """
-    z = keep_largest(z, threat.max_features)
-    if threat.p == math.inf:
-        return np.clip(z, -threat.radius, threat.radius)
-    if threat.p == 1:
-        magnitudes = np.abs(z)
-        totals = np.cumsum(np.sort(magnitudes)[..., ::-1], axis=-1)
-        levels = (totals - threat.radius) / np.arange(1, z.shape[-1] + 1)
-        z = np.sign(z) * np.maximum(magnitudes - levels.max(axis=-1, keepdims=True, initial=0), 0)
-    # For p = 1 this only removes what rounding left outside.
-    norms = lp_norm(z, threat.p)[..., None]
-    return z * np.divide(threat.radius, norms, out=np.ones_like(norms), where=norms > threat.radius)
-
-
 def distinct_labels(threats: Sequence[Threat]) -> list[str]:
     """Return the threats' labels, numbered where two would be the same."""
     totals, seen = Counter(threat.label for threat in threats), Counter[str]()
@@ -300,83 +785,3 @@ def distinct_labels(threats: Sequence[Threat]) -> list[str]:
         seen[label] += 1
         labels.append(f"{label} ({seen[label]})" if totals[label] > 1 else label)
     return labels
-
-
-def _row_labels(values: Any) -> tuple[str, ...] | None:
-    """Return the index of a pandas object, unless it only counts the rows."""
-    if not hasattr(values, "iloc") or list(values.index) == list(range(len(values))):
-        return None
-    return tuple(map(str, values.index))
-
-
-def _reordering(ours: Sequence[str], wanted: Sequence[str]) -> Indices:
-    """Return the position among a threat's names of each of the data's."""
-    positions = {name: index for index, name in enumerate(ours)}
-    if missing := [name for name in wanted if name not in positions]:
-        raise ValueError(
-            f"The threat has no entry for column {missing[0]!r}; build it from the same "
-            "columns as the data, or from an unlabelled array."
-        )
-    if len(set(wanted)) < len(wanted):
-        raise ValueError(
-            "Some columns share a name, so the threat cannot be matched to them; rename them, "
-            "or give the threat in the order of the data."
-        )
-    return np.array([positions[name] for name in wanted])
-
-
-def _read_frozen(frozen: Any) -> tuple[tuple[int | str, ...], Mask | None]:
-    """Return the positions and names in ``frozen``, or else the unlabelled mask that it is."""
-    if isinstance(frozen, str) or not isinstance(frozen, Iterable):
-        frozen = () if frozen is None else [frozen]
-    items = list(frozen)
-    if items and all(isinstance(item, bool | np.bool_) for item in items):
-        if (labels := _row_labels(frozen)) is None:
-            return (), np.array(items)
-        items = [label for label, item in zip(labels, items, strict=True) if item]
-    for item in items:
-        if isinstance(item, bool) or not isinstance(item, str | numbers.Integral):
-            raise ValueError(
-                f"frozen holds {item!r}; use whole-number positions, column names as text, "
-                "or a mask of True and False."
-            )
-    return tuple(str(item) if isinstance(item, str) else int(item) for item in items), None
-
-
-def _unfrozen(frozen: Sequence[int | str], n_features: int, names: Sequence[str] | None) -> Array:
-    """Return 0 for each frozen feature and 1 for the others."""
-    free = np.ones(n_features)
-    chosen = {feature for feature in frozen if isinstance(feature, str)}
-    if chosen:
-        if names is None:
-            raise ValueError(
-                f"Frozen feature {min(chosen)!r} is a name but the columns have none; "
-                "use a DataFrame, or freeze by position."
-            )
-        if unknown := chosen.difference(names):
-            raise unknown_column(min(unknown), names)
-        free[[name in chosen for name in names]] = 0.0
-    for position in (feature for feature in frozen if not isinstance(feature, str)):
-        if not -n_features <= position < n_features:
-            raise ValueError(
-                f"Frozen feature {position} does not exist; use positions 0 to {n_features - 1}."
-            )
-        free[position] = 0.0
-    return free
-
-
-def _masked(scale: Any, mask: Mask) -> Array | None:
-    if scale is not None and scale.shape != mask.shape:
-        raise ValueError(
-            f"scale covers {len(scale)} features but the frozen mask covers {mask.size}; "
-            "give one entry for each feature."
-        )
-    return _read_only(~mask * (1.0 if scale is None else scale), "frozen", ndim=1)
-
-
-def _read_only(values: Any, name: str, *, ndim: int) -> Array | None:
-    if values is None:
-        return None
-    array = as_finite_array(values, name, ndim=ndim).copy()
-    array.flags.writeable = False
-    return array
