@@ -109,7 +109,7 @@ def test_parts_may_cover_different_columns_of_a_table_with_text():
     result = audit(model, frame, Y, measured + Threat.relative(frame) + Threat(radius=0.1))
     assert result.exact
     assert (result.X_adv.a >= frame.a).all()
-    assert result.X_adv.b.min() < 0
+    assert (result.X_adv.b < frame.b).any()
     assert result.X_adv.site.equals(frame.site)
 
 

@@ -3,8 +3,8 @@ from ._attack import WorstCase as WorstCase
 from ._attack import attack as attack
 from ._bracket import bracket_features as bracket_features
 from ._bracket import lipschitz_bounds as lipschitz_bounds
+from ._task import AttackTask as AttackTask
 from ._task import Budget as Budget
 from ._task import Found as Found
 from ._task import Gradient as Gradient
-from ._task import Task as Task
 from ._task import attack_form as attack_form

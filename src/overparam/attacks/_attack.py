@@ -11,7 +11,7 @@ import overparam.attacks._bracket  # noqa: F401  Importing it registers its atta
 from overparam._memory import require_memory
 from overparam._typing import Array, Mask
 from overparam.attacks._search import along_axes, scanned_rows
-from overparam.attacks._task import Budget, Found, Gradient, Task, attack_form, has_own_attack
+from overparam.attacks._task import AttackTask, Budget, Found, Gradient, attack_form, has_own_attack
 from overparam.losses import SQUARED_ERROR, Interval, Loss
 from overparam.models import Affine, Model, Reach
 from overparam.threat import Threat
@@ -131,7 +131,7 @@ def _tasks(
     gradient: Gradient | None,
     seed: int,
     budget: Budget,
-) -> list[Task]:
+) -> list[AttackTask]:
     front, form, inputs = model.core
     if form.has_bounds or has_own_attack(form):
         gradient = None
@@ -139,7 +139,7 @@ def _tasks(
         front, inputs = None, model.X
     reach = Reach(threat, model.X, None if front is None else front.slopes, model.inputs.missing)
     return [
-        Task(
+        AttackTask(
             model,
             form,
             inputs,
@@ -156,7 +156,7 @@ def _tasks(
 
 
 @attack_form.register
-def _attack_within_bounds(form: Affine, task: Task) -> Found:
+def _attack_within_bounds(form: Affine, task: AttackTask) -> Found:
     """Solve each row by itself, since the bounds leave each its own room."""
     rows, coef = np.arange(len(task.inputs)), form.coef[task.output]
     (down, fall, falls), (up, rise, rises) = (
@@ -167,7 +167,7 @@ def _attack_within_bounds(form: Affine, task: Task) -> Found:
     )
 
 
-def _attack_each_end(tasks: Sequence[Task], shape: tuple[int, ...]) -> WorstCase | None:
+def _attack_each_end(tasks: Sequence[AttackTask], shape: tuple[int, ...]) -> WorstCase | None:
     """Lower and raise every prediction. Return None if ``predict`` passes a bound."""
     model, form, reach, loss = tasks[0].model, tasks[0].form, tasks[0].reach, tasks[0].loss
     X, clean = model.X, model.prediction
@@ -207,7 +207,7 @@ def _attack_each_end(tasks: Sequence[Task], shape: tuple[int, ...]) -> WorstCase
     return WorstCase(method, interval, X_adv, partial(_contributions, tasks, X_adv, rises), coef)
 
 
-def _witnessed(task: Task, z: Array) -> tuple[Array, Array, Mask]:
+def _witnessed(task: AttackTask, z: Array) -> tuple[Array, Array, Mask]:
     """Return the estimator's predictions at both ends, the worse inputs, and where those rise."""
     model, error = task.model, partial(task.loss.error, y=task.y)
     points = task.reach.admit(model.X + task.reach.raw_change(z).reshape(2, *model.X.shape))
@@ -220,12 +220,12 @@ def _witnessed(task: Task, z: Array) -> tuple[Array, Array, Mask]:
     return np.sort(np.where(error(both) > error(reached), reached, both), axis=0), worst, rises
 
 
-def _contributions(tasks: Sequence[Task], X_adv: Array, rises: Mask) -> Array:
+def _contributions(tasks: Sequence[AttackTask], X_adv: Array, rises: Mask) -> Array:
     moves = [_moves(task, worst - task.model.X) for task, worst in zip(tasks, X_adv, strict=True)]
     return np.where(rises, 1.0, -1.0)[:, :, None] * np.array(moves)
 
 
-def _moves(task: Task, changes: Array) -> Array:
+def _moves(task: AttackTask, changes: Array) -> Array:
     """Return how much each feature's change moves each prediction.
 
     That is the change times the slope halfway along it; without a gradient, what undoing the

@@ -19,7 +19,7 @@ from overparam.attacks._search import (
     explore,
     in_coordinates,
 )
-from overparam.attacks._task import Found, Task, attack_form
+from overparam.attacks._task import AttackTask, Found, attack_form
 from overparam.features import FeatureMap, FourierMap, RBFMap
 from overparam.losses import Interval
 from overparam.models import FeatureSum, Reach
@@ -50,7 +50,7 @@ _TIGHT = 0.998
 
 
 @attack_form.register
-def _attack_sum(form: FeatureSum, task: Task) -> Found:
+def _attack_sum(form: FeatureSum, task: AttackTask) -> Found:
     """Attack along the gradient, and look further wherever the bound leaves room."""
     features, amplitudes, X, reach = (
         form.features,

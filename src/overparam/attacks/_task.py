@@ -72,7 +72,7 @@ class Found:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class AttackTask:
     """One output of a model, to be lowered and raised at every row.
 
     Attributes
@@ -189,7 +189,7 @@ class Task:
 
 
 @singledispatch
-def attack_form(form: Form, task: Task) -> Found:
+def attack_form(form: Form, task: AttackTask) -> Found:
     """Attack one output of a form. ``@attack_form.register`` gives a form its own attack."""
     z = task.search().z
     if not form.has_bounds:

@@ -187,6 +187,12 @@ def fit_threat(threat: Threat, layout: SignalLayout) -> Threat:
             "The model sees no input, so a threat has nothing to disturb; give it u and u_lags, or "
             "measure the clean error alone, with score() or a sweep's threats=[]."
         )
+    if len(threat.parts) > 1 or threat.is_bounded or threat.n_measured:
+        raise ValueError(
+            "A signal is disturbed within one norm over the whole record, so its threat cannot "
+            "be a sum, be measured on pairs or have bounds; use one Threat with p, radius, scale "
+            "or basis."
+        )
     return threat.for_features(layout.inputs.count, layout.inputs.names)
 
 

@@ -141,7 +141,7 @@ class Inputs:
         threat = threat.for_features(int(covered.sum()), list(names[covered]))
         wide = threat.select(np.maximum(np.cumsum(covered) - 1, 0))
         scale = np.where(covered, 1.0 if wide.scale is None else wide.scale, 0.0)
-        bounds = {
+        bounds: dict[str, Any] = {
             side: np.where(covered, bound, np.nan)
             for side in ("lower", "upper")
             if (bound := getattr(wide, side)) is not None

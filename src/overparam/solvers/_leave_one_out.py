@@ -128,7 +128,7 @@ class LeftOutFits:
         return self.spectrum.coef(stacked).reshape(*updates.shape[:2], -1)
 
     def risks(self, alphas: Array, threat: Threat) -> tuple[Array, Array]:
-        """Return the clean and the adversarial risk at each penalty."""
+        """Return the clean and the adversarial risk at each penalty, without a threat's bounds."""
         clean, worst = self.target_risks(alphas, threat).mean(axis=1)
         return clean, worst
 
@@ -137,11 +137,12 @@ class LeftOutFits:
         shares = self.weights / self.weights.sum()
         risks = np.empty((2, self.targets.shape[1], len(alphas)))
         shifts = np.zeros((len(alphas), *self._means.shape))
-        if threat.radius:
+        if not threat.is_zero:
             updates = np.array([self._updates(alpha) for alpha in alphas])
-            family = _RankOneShifts(self.spectrum, self._left, alphas, threat)
-            for target, projected in enumerate(self._projected):
-                shifts[..., target] = family.largest(projected, updates[..., target])
+            for part in threat.unbounded.parts:
+                family = _RankOneShifts(self.spectrum, self._left, alphas, part)
+                for target, projected in enumerate(self._projected):
+                    shifts[..., target] += family.largest(projected, updates[..., target])
         for index, shift in enumerate(shifts):
             errors = np.abs(self.targets - self.predictions(alphas[index]))
             for risk, each in zip(risks, (errors, errors + shift[self.twins]), strict=True):

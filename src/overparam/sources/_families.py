@@ -437,7 +437,8 @@ class Gaussian(GaussianSource):
     def prepare(self, threat: Threat, n_features: int) -> Threat:
         if isinstance(threat, Threat) and threat.n_features is None:
             threat = threat.for_features(len(self.coef), self._names)
-        return leading_threat(threat, self._checked_size(n_features), self._names)
+        leading = leading_threat(threat, self._checked_size(n_features), self._names)
+        return self._without_bounds(leading)
 
     def working_memory(self, largest: Size) -> float:
         whole = Size(largest.n_samples, len(self.coef))

@@ -121,7 +121,15 @@ class GaussianSource(Source):
         return math.sqrt(n_features if self.scaling == "sqrt" else math.log(n_features))
 
     def prepare(self, threat: Threat, n_features: int) -> Threat:
-        return leading_threat(threat, self._checked_size(n_features))
+        return self._without_bounds(leading_threat(threat, self._checked_size(n_features)))
+
+    def _without_bounds(self, threat: Threat) -> Threat:
+        if threat.is_bounded and not self.uses_sample:
+            raise ValueError(
+                "Gaussian inputs have no bounds, so the threat can have none; use "
+                "threat.unbounded, or a table as the source."
+            )
+        return threat
 
     def require_own_law(self, what: str) -> None:
         """Refuse to derive ``what`` from a distribution that a subclass may have changed."""

@@ -123,7 +123,8 @@ class TableSource(Source):
         return Threat.relative(self.X)
 
     def prepare(self, threat: Threat, n_features: int) -> Threat:
-        return replace(threat.for_features(self.X.shape[1], self.names), feature_names=None)
+        aligned = threat.for_features(self.X.shape[1], self.names)
+        return aligned.map(lambda part: replace(part, feature_names=None))
 
     def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "TableDraw":
         return InputsDraw(self, sizes, seed)
@@ -248,10 +249,7 @@ class TableDraw(Draw):
         return fixed.train[np.isin(fixed.train, rows)] if self.in_time and fixed else rows
 
     def _in_model_units(self, threat: Threat, n_inputs: int) -> Threat:
-        if self.divisors is None:
-            return threat
-        scale = 1.0 if threat.scale is None else threat.scale
-        return replace(threat, scale=scale / self.divisors[:n_inputs])
+        return threat if self.divisors is None else threat.in_units(self.divisors[:n_inputs])
 
 
 class InputsDraw(TableDraw):

@@ -18,7 +18,7 @@ from overparam.jobs import Progress, on_cluster, run_pieces
 from overparam.solvers import Size
 from overparam.sources import Source
 from overparam.store import Checkpoint
-from overparam.threat import Threat, distinct_labels
+from overparam.threat import Threat, common_norm, distinct_labels
 
 Row: TypeAlias = dict[str, Any]
 """The measured columns of one fit under one threat, as JSON values."""
@@ -142,7 +142,7 @@ class Experiment(ABC):
     def threat_columns(self) -> list[Row]:
         """Return the columns that name each threat."""
         return [
-            {"threat": label, "p": threat.p, "radius": threat.radius}
+            {"threat": label, "p": common_norm(threat), "radius": threat.radius}
             for label, threat in zip(distinct_labels(self.threats), self.threats, strict=True)
         ] or [{"threat": "none", "p": math.inf, "radius": 0.0}]
 

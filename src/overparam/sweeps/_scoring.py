@@ -115,6 +115,15 @@ class Scorer:
         prediction = products + fit.intercept
         if isinstance(draw, FeaturesDraw) and draw.source.attack == "input":
             return self._bracketed(draw, threats, fit, prediction, y)
+        if any(threat.is_bounded for threat in threats):
+            X = draw.test_set(size)[0]
+            intervals = (
+                _stacked(
+                    [threat.interval(*each, X) for each in zip(prediction.T, fit.coef, strict=True)]
+                )
+                for threat in threats
+            )
+            return [self._from_interval(interval, prediction, y) for interval in intervals]
         risk = loss.risk(prediction, y)
         shifts = np.array([threat.max_shift(fit.coef) for threat in threats])
         worst = loss.of_error(loss.shifted_error(prediction, shifts[:, None], y)).mean(axis=(1, 2))
@@ -136,13 +145,12 @@ class Scorer:
         lower, upper = np.mean([lipschitz_bounds(features, each, X) for each in amplitudes], axis=0)
         rows = []
         for threat in threats:
-            ends = [
-                vars(
+            interval = _stacked(
+                [
                     bracket_features(features, each, X, threat, intercept=level, y=target)
-                ).values()
-                for each, level, target in zip(amplitudes, fit.intercept, y.T, strict=True)
-            ]
-            interval = Interval(*map(np.column_stack, zip(*ends, strict=True)))
+                    for each, level, target in zip(amplitudes, fit.intercept, y.T, strict=True)
+                ]
+            )
             slopes = {"lipschitz_lower": lower, "lipschitz_upper": upper}
             rows.append(self._from_interval(interval, prediction, y) | slopes)
         return rows
@@ -182,6 +190,11 @@ class Scorer:
             y_test = draw.targets(size)[1]
             self._kernel_risks[n] = math.nan if limit is None else self.loss.risk(limit, y_test)
         return self._kernel_risks[n]
+
+
+def _stacked(targets: Sequence[Interval]) -> Interval:
+    ends = zip(*(vars(interval).values() for interval in targets), strict=True)
+    return Interval(*map(np.column_stack, ends))
 
 
 def _exact(risk: float, worst: float, shift: float) -> Row:

@@ -16,7 +16,7 @@ from overparam._validation import check_count, check_number
 from overparam.sources import GaussianSource, Source
 from overparam.theory._limit import Asymptotics, Limit, times
 from overparam.theory._norms import dual_moments, euclidean_moments, norm_ratios
-from overparam.threat import Threat, distinct_labels
+from overparam.threat import Threat, common_norm, distinct_labels
 
 Values: TypeAlias = Any
 """A number for one size, and an array for a grid."""
@@ -220,7 +220,7 @@ def curve_table(
     results = [result for row in _forecasts(gaussian, points, threats) for result in row]
     table = _stack(results, (len(results),)).table
     table.insert(2, "threat", distinct_labels(threats) * len(points))
-    table.insert(3, "p", [threat.p for threat in threats] * len(points))
+    table.insert(3, "p", [*map(common_norm, threats)] * len(points))
     table.insert(4, "radius", [threat.radius for threat in threats] * len(points))
     return table
 

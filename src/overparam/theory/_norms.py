@@ -104,7 +104,7 @@ def norm_ratios(n_features: int, p: float) -> list[float]:
 
 def _entrywise_moments(law: CoefLaw, square: float, threat: Threat) -> Moments | None:
     """Return the moments if each coefficient's own distribution is enough to tell them."""
-    if threat.basis is not None or threat.max_features not in (None, 1):
+    if len(threat.parts) > 1 or threat.basis is not None or threat.max_features not in (None, 1):
         return None
     q = math.inf if threat.max_features == 1 else threat.q
     variances, counts = _marginals(law)
@@ -152,7 +152,9 @@ def _is_weakly_dependent(law: CoefLaw, variances: Array, counts: Array, square: 
 
 def _drawn_moments(law: CoefLaw, threat: Threat) -> Moments:
     """Average over draws from a fixed seed, until the moments are precise or the batches end."""
-    ball = threat.ball.with_radius(1.0)
+    # The parts of a sum see the same draws, which are therefore made of the coefficients.
+    ball, threat = (threat, Threat()) if len(threat.parts) > 1 else (threat.ball, threat)
+    ball = ball.with_radius(1.0)
     require_vectors(law.covariance.n_features)
     centre = threat.pull_back(expand(law.mean, law.runs))
     exact_square, deviations = _gain_deviations(law, threat)

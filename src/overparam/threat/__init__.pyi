@@ -8,4 +8,5 @@ from ._region import Region as Region
 from ._threat import Shift as Shift
 from ._threat import Threat as Threat
 from ._threat import check_threat as check_threat
+from ._threat import common_norm as common_norm
 from ._threat import distinct_labels as distinct_labels

@@ -191,7 +191,8 @@ class Region:
         if rows is None or self.is_separable:
             return limits
         low, high = self.raw_box
-        return np.minimum(limits, np.maximum(coef * low[rows], coef * high[rows]).sum(axis=1))
+        by_box: Array = np.maximum(coef * low[rows], coef * high[rows]).sum(axis=1)
+        return np.minimum(limits, by_box)
 
     def shift_limits(self, coefs: Array) -> tuple[Array, Array]:
         """Return quick limits on the fall and the rise of ``X @ coefs.T``, each of its shape."""

@@ -151,7 +151,7 @@ class Threat:
             described = " but ".join(f"{name} covers {count}" for name, count in lengths.items())
             raise ValueError(f"{described} features; give one entry or row for each feature.")
         check_order(self.lower, self.upper, self.feature_names)
-        if self.samples is not None and np.shape(self.basis)[1:] != (len(self.samples),):
+        if self.samples and (self.basis is None or self.basis.shape[1] != len(self.samples)):
             raise ValueError("samples labels the columns of basis; give one label for each.")
 
     @classmethod
@@ -574,7 +574,7 @@ class Threat:
         if self.n_features is None:
             return self
         names = self.feature_names
-        arrays = {
+        arrays: dict[str, Any] = {
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(
@@ -775,6 +775,11 @@ def check_threat(threat: object) -> Threat:
             "or Threat.relative(X)."
         )
     return threat
+
+
+def common_norm(threat: Threat) -> float:
+    """Return ``p`` for a table; NaN for a sum, which has none."""
+    return threat.p if len(threat.parts) == 1 else math.nan
 
 
 def distinct_labels(threats: Sequence[Threat]) -> list[str]:
