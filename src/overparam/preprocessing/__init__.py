@@ -1,0 +1,5 @@
+"""Corrections of spectra, fitted as part of a model."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from ._columns import find_spectrum as find_spectrum
+from ._matrices import SparsePlusLowRank as SparsePlusLowRank
+from ._matrices import banded as banded
+from ._matrices import detrending as detrending
+from ._matrices import embedded as embedded
+from ._matrices import gram_diagonal_bound as gram_diagonal_bound
+from ._matrices import subtracting as subtracting
+from ._steps import Correction as Correction
+from ._steps import FittedSteps as FittedSteps
+from ._steps import parse_steps as parse_steps
+from ._transformer import SpectralSteps as SpectralSteps

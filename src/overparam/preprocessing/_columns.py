@@ -1,0 +1,65 @@
+"""Telling the spectrum from the other columns of a table."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from overparam._typing import Indices
+
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:e[+-]\d+)?")
+_DIGITS_AND_MARKS = re.compile(r"[\d.,+-]")
+_SHORTEST_SPECTRUM = 8
+"""Fewer columns that are named alike, such as T1 to T4, are no spectrum beside other columns."""
+
+
+def find_spectrum(names: Sequence[str], frozen: ArrayLike | None = None) -> Indices:
+    """Return the positions of the columns that form the spectrum, in the order of their axis.
+
+    They are the largest family of names that differ only in a number, such as ``900``, ``902``
+    or ``NIR.900 nm``, ``NIR.902 nm``. Without such a family, they are all the columns.
+
+    Parameters
+    ----------
+    names : sequence of str
+    frozen : array of bool, optional
+        Columns that cannot be part of it, such as one-hot columns.
+
+    Returns
+    -------
+    ndarray of int
+
+    Examples
+    --------
+    >>> find_spectrum(["temperature", "904 nm", "900 nm", "902 nm"])
+    array([2, 3, 1])
+    """
+    usable = np.flatnonzero(~np.broadcast_to(False if frozen is None else frozen, len(names)))
+    families = defaultdict(list)
+    for column in usable.tolist():
+        if _NUMBER.search(name := str(names[column])):
+            families[_DIGITS_AND_MARKS.sub("", _NUMBER.sub("", name))].append(column)
+    largest = np.array(max(families.values(), key=len, default=[]), dtype=np.intp)
+    if len(largest) < _SHORTEST_SPECTRUM and 2 * len(largest) <= len(usable):
+        return usable
+    return largest[_axis_order([str(names[column]) for column in largest.tolist()])]
+
+
+def _axis_order(names: list[str]) -> Indices:
+    """Return the order of the numbers in the names, unless they rise or fall already."""
+    # In "X1.9", "X1.10" the stem is no part of the number, but in "1.9", "1.95" it is.
+    stem = re.sub(r"\d+$", "", os.path.commonprefix(names))  # noqa: RUF071  These are no paths.
+    starts = (0, len(stem)) if stem[:1].isdigit() else (len(stem), 0)
+    readings = [np.array([_first_number(name[start:]) for name in names]) for start in starts]
+    if any((np.diff(each) >= 0).all() or (np.diff(each) <= 0).all() for each in readings):
+        return np.arange(len(names))
+    return np.argsort(readings[0], kind="stable")
+
+
+def _first_number(text: str) -> float:
+    if (found := _NUMBER.search(text)) is None:
+        return 0.0
+    return float(found[0].replace(",", ".")) * (-1 if text.startswith("-") else 1)
