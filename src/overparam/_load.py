@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from overparam import gallery
+from overparam import gallery, saved
 from overparam.store import (
     AUDIT,
     CURVE,
@@ -27,14 +27,20 @@ def load(folder: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    Curve, NARXCurve, SavedAudit or gallery result
+    Curve, NARXCurve, SavedAudit, SavedModel or gallery result
         Without a choice, the first of these that the folder holds. Several results of the
-        gallery come as a dict, under their recipes' names.
+        gallery come as a dict, under their recipes' names. An audit's ``model.json``, under
+        any name, gives its `SavedModel`.
     """
     given = expanded(folder)
     folder = given.parent if given.is_file() else given
     kinds = (CURVE, NARX_CURVE, AUDIT, *map(gallery_format, gallery.RECIPES))
+    own_names = (f"{kind.stem}.json" for kind in kinds)
+    if given.suffix.lower() == ".json" and given.name not in own_names and not given.is_dir():
+        return saved.SavedModel.load(given)
     records = {kind: record for kind in kinds if (record := ResultFolder(folder, kind).record())}
+    if not records and (folder / saved.MODEL_FILE).is_file():
+        return saved.SavedModel.load(folder)
     if not records:
         raise ValueError(
             f"{folder} holds a run that was interrupted; repeat it to finish it."

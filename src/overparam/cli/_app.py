@@ -20,6 +20,7 @@ from overparam.cli._audit import audit
 from overparam.cli._console import BAD_INPUT, note, prepare_streams, say
 from overparam.cli._gallery import gallery
 from overparam.cli._narx import narx
+from overparam.cli._predict import predict
 from overparam.cli._sweep import demo, simulate, sweep
 
 _FAILED_ALLOCATIONS = ("failed to map segment", "can't start new thread", "cannot allocate memory")
@@ -96,7 +97,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo, sweep, simulate, audit, narx, gallery):
+for _command in (demo, sweep, simulate, audit, predict, narx, gallery):
     app.command(cls=_Command)(_with_option_groups(_command))
 
 

@@ -102,6 +102,15 @@ def say(text: str) -> None:
     _write(sys.stdout, printable(text))
 
 
+def say_data(text: str) -> None:
+    """Print lines of data. Another program gets them exactly, in UTF-8."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+        _write(sys.stdout, text.removesuffix("\n"))
+    else:
+        say(text.removesuffix("\n"))
+
+
 def note(text: str) -> None:
     """Print a remark or an error."""
     _write(sys.stderr, printable(text))

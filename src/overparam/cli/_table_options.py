@@ -34,7 +34,7 @@ class Missing(StrEnum):
 
 
 @dataclass(frozen=True)
-class FileOptions:
+class LayoutOptions:
     """A file and its layout."""
 
     file: Annotated[
@@ -52,14 +52,21 @@ class FileOptions:
     sheet: Annotated[str | None, _layout("Sheet of a workbook.", "NAME")] = None
     variable: Annotated[str | None, _layout("Table in an npz, MATLAB or R file.", "NAME")] = None
     transpose: Annotated[bool, _column("Features are in rows.", flag="--transpose")] = False
-    time: Annotated[
-        str | None, _column("When each row was measured. Default: found.", "COLUMN|none")
-    ] = None
 
-    def _file_format(self) -> dict[str, Any]:
+    def file_format(self) -> dict[str, Any]:
+        """Return the settings of a `FileFormat`."""
         from overparam.tables import FileFormat
 
         return {field.name: getattr(self, field.name) for field in fields(FileFormat)}
+
+
+@dataclass(frozen=True)
+class FileOptions(LayoutOptions):
+    """A file whose rows may follow each other in time."""
+
+    time: Annotated[
+        str | None, _column("When each row was measured. Default: found.", "COLUMN|none")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,7 @@ class TableOptions(FileOptions):
             index=self.index,
             time=_column_or_none(self.time),
             missing=str(self.missing),
-            **self._file_format(),
+            **self.file_format(),
         )
         note(str(table.description))
         return table
@@ -210,7 +217,7 @@ class SignalOptions(FileOptions):
         found = read_columns(
             file,
             {key: [text] for key, (_, text) in uses.items()},
-            FileFormat(**self._file_format()),
+            FileFormat(**self.file_format()),
             time=_column_or_none(self.time),
             files=None if output_file is None else dict.fromkeys(outputs, output_file),
         )

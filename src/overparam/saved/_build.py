@@ -1,0 +1,208 @@
+"""From the comparisons of an audit, and their pipelines, to a model that can be saved."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from overparam._arrays import BLOCK_ENTRIES, slices
+from overparam._typing import Array, DataFrame, Estimator
+from overparam.auditing import Comparison, audit, compare, fitted_copy
+from overparam.models import Affine, read_model
+from overparam.saved._conformal import Calibration
+from overparam.saved._domain import REASONS, Domain, measured_changes
+from overparam.saved._format import (
+    ModelRecord,
+    Predictor,
+    StoredAffine,
+    StoredFit,
+    StoredTrees,
+    TargetModels,
+    UnderThreat,
+)
+from overparam.saved._model import SavedModel
+from overparam.splits import Folds
+from overparam.tables import Table
+
+_CHECKED_ROWS = 8
+"""A wrong slope shows at any row, so a few are enough to check a form."""
+_NEARLY_INTERPOLATES = 1 / 3
+"""The ratio of the errors on training rows and on held-out rows, below which a fit may be wild."""
+_LEAST_TEST_SHARE = 0.1
+"""Folds that leave out less are wild or tame all together, so they cannot calibrate such a fit."""
+_ROUNDING = 1e-12
+"""Of the largest target. Without noise, errors are rounding, which another row does not repeat."""
+
+
+class Candidates(NamedTuple):
+    """The models that were compared for one target under one threat."""
+
+    target: str
+    threat: str
+    """In words that follow "with"."""
+    comparison: Comparison
+    fits: Mapping[str, Estimator]
+    """The pipelines, fitted to all the rows of the table."""
+
+
+class BuiltModel(NamedTuple):
+    """A model, and what was learnt about its training rows on the way."""
+
+    model: SavedModel
+    unusual_rows: list[DataFrame]
+    """For each threat, a line for each row as judged by the other folds: ``score``, ``unusual``
+    (a score above 1), ``reason``, and the ``column`` that is most out of line."""
+
+
+def build_model(table: Table, candidates: Sequence[Candidates], *, seed: int = 0) -> BuiltModel:
+    """Return the model of an audit, with its intervals calibrated and its domain learnt.
+
+    Parameters
+    ----------
+    table : Table
+        The training rows, which are the first rows of every comparison.
+    candidates : sequence of Candidates
+        For every target and threat. The first threat is the default.
+    seed : int, default=0
+
+    Returns
+    -------
+    BuiltModel
+    """
+    by_threat: dict[str, dict[str, Candidates]] = {}
+    for each in candidates:
+        by_threat.setdefault(each.threat, {})[each.target] = each
+    threats, unusual_rows = [], []
+    for description, by_target in by_threat.items():
+        comparison = by_target[table.target_names[0]].comparison
+        domain, rows = _learn_domain(table, comparison, seed)
+        targets = {name: _target_models(table, by_target[name]) for name in table.target_names}
+        threats.append(UnderThreat(description, comparison.threat.to_dict(), domain, targets))
+        unusual_rows.append(rows)
+    writer = f"overparam {version('overparam')}"
+    record = ModelRecord(writer, table.description.file, len(table.X), table.schema, threats)
+    return BuiltModel(SavedModel(record), unusual_rows)
+
+
+def _learn_domain(
+    table: Table, comparison: Comparison, seed: int
+) -> tuple[Domain | None, DataFrame]:
+    names, n = np.array(table.schema.numeric, dtype=object), len(table.X)
+    rows = pd.DataFrame({"score": 0.0, "unusual": False, "reason": "", "column": ""}, table.index)
+    if not len(names):
+        return None, rows
+    numeric, dependence = slice(len(names)), comparison.plan.dependence
+    order = dependence.in_time_order[dependence.in_time_order < n]
+    units = np.empty(n, dtype=np.intp)
+    units[order] = pd.factorize(dependence.bundles[order])[0]
+    domain, judged = Domain.learn(
+        table.X[:, numeric],
+        np.isnan(table.X_raw[:, numeric]),
+        comparison.threat.for_features(table.X.shape[1]).select(numeric),
+        units,
+        in_time=comparison.scheme == "time",
+        seed=seed,
+    )
+    unusual = judged.score > 1
+    return domain, rows.assign(
+        score=judged.score,
+        unusual=unusual,
+        reason=np.where(unusual, np.array(list(REASONS.values()))[judged.reason], ""),
+        column=np.where(unusual, names[judged.column], ""),
+    )
+
+
+def _target_models(table: Table, candidates: Candidates) -> TargetModels:
+    comparison = candidates.comparison
+    y = table.y.reshape(len(table.y), -1)[:, table.target_names.index(candidates.target)]
+    return TargetModels(
+        recommended=comparison.recommended or comparison.best,
+        beats_mean=comparison.beats_baseline,
+        assessed=comparison.assessment,
+        models={
+            name: _predictor(table, y, comparison, name, candidates.fits[name])
+            for name in comparison.standings
+        },
+    )
+
+
+def _predictor(
+    table: Table, y: Array, comparison: Comparison, name: str, pipeline: Estimator
+) -> Predictor:
+    """Return a final fit, calibrated by the held-out errors of the folds' fits."""
+    fit, fold_fit = _stored(pipeline, table.X), None
+    # With a test file, the fit that was assessed is the final one.
+    is_new = comparison.rows.max() < len(y) and isinstance(fit.form, StoredAffine)
+    held_out = np.sqrt(np.mean(comparison.errors[name].clean ** 2))
+    if is_new and np.std(y - fit.predict(table.X)[:, 0]) < _NEARLY_INTERPOLATES * held_out:
+        if comparison.plan.overlap < _LEAST_TEST_SHARE:
+            folds, bundles = Folds(order="shuffled"), comparison.plan.dependence.bundles
+            threat = comparison.threat
+            comparison = compare({name: pipeline}, table.X_raw, y, threat, folds, groups=bundles)
+        fold_fit = _tamer_fit(table, y, comparison, pipeline, fit)
+    errors = _worst_errors(table, y, comparison, name, fit, pipeline if is_new else None)
+    units = comparison.plan.dependence.bundles[comparison.rows]
+    return Predictor(fit, Calibration.of(errors + _ROUNDING * np.abs(y).max(), units), fold_fit)
+
+
+def _worst_errors(
+    table: Table,
+    y: Array,
+    comparison: Comparison,
+    name: str,
+    fit: StoredFit,
+    pipeline: Estimator | None,
+) -> Array:
+    """Return the proven held-out worst errors, raised where the final fit is more sensitive.
+
+    ``pipeline`` is that fit, if it is to be attacked in the place of each fold's.
+    """
+    held_out, changes = comparison.errors[name], measured_changes(comparison.threat)
+    errors, predictions = held_out.upper[:, 0].copy(), fit.predict(table.X)[:, 0]
+    for part in slices(len(errors), 1 + BLOCK_ENTRIES // table.X.shape[1]):
+        rows = comparison.rows[part] % len(y)  # Training rows stand in for a test file's.
+        if len(changes):
+            # The threat holds the differences' root mean square, which single ones exceed.
+            moved = table.X[rows] + changes[np.arange(len(errors))[part] % len(changes)]
+            shifts = np.abs(fit.predict(moved)[:, 0] - predictions[rows])
+            errors[part] = np.fmax(errors[part], held_out.clean[part, 0] + shifts)
+        if pipeline is not None:
+            # Against these targets, the final fit makes the clean errors of the folds' fits.
+            targets = predictions[rows] + y[rows] - held_out.prediction[part, 0]
+            result = audit(pipeline, table.X_raw[rows], targets, comparison.threat)
+            errors[part] = np.fmax(errors[part], result.worst_error_upper)
+    return errors
+
+
+def _tamer_fit(
+    table: Table, y: Array, comparison: Comparison, pipeline: Estimator, final: StoredFit
+) -> StoredFit | None:
+    """Return the fit of one fold, if the final one has outgrown it.
+
+    Near the interpolation threshold, more rows make a fit far worse, and no held-out error shows
+    it. Away from there, the squared norm of the slopes grows at most in proportion to the rows.
+    """
+    plan = comparison.plan
+    train = plan[len(plan) - 1].train
+    refitted = fitted_copy(pipeline, table.X_raw[train], y[train], plan.dependence.bundles[train])
+    fit = _stored(refitted, table.X)
+    assert isinstance(final.form, StoredAffine)
+    assert isinstance(fit.form, StoredAffine)
+    ours, theirs = (np.linalg.norm(form.coef * table.deviations) for form in (final.form, fit.form))
+    return fit if ours * len(train) > theirs * len(y) else None
+
+
+def _stored(pipeline: Estimator, X: Array) -> StoredFit:
+    """Return what a pipeline computes behind its imputer, whose work the schema does."""
+    estimator, inputs, steps = pipeline[-1], X[:_CHECKED_ROWS], None
+    if hasattr(estimator, "steps_"):
+        steps, inputs = estimator.steps_.to_dict(), estimator.steps_.transform(inputs)
+        estimator = estimator.estimator_
+    if hasattr(estimator, "trees_"):
+        return StoredFit(steps, StoredTrees(estimator.trees_.to_dict()))
+    form = read_model(estimator, inputs).form
+    if not isinstance(form, Affine):
+        raise ValueError(f"{type(estimator).__name__} cannot be saved; it is not affine or trees.")
+    return StoredFit(steps, StoredAffine(form.coef, form.intercept))

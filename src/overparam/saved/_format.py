@@ -1,0 +1,235 @@
+"""The content of ``model.json``, and how it is written, read and checked."""
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
+import numpy as np
+
+from overparam._typing import Array
+from overparam.saved._conformal import Calibration
+from overparam.saved._domain import Domain
+from overparam.saved._part import FilePart, require_shape
+from overparam.tables import Schema
+from overparam.threat import Threat
+
+if TYPE_CHECKING:
+    from overparam.models import Trees
+    from overparam.preprocessing import FittedSteps
+
+MODEL_FILE = "model.json"
+_FORMAT, _VERSION = "overparam-model", 1
+"""The version rises only if a key changes its meaning. See `FilePart` for additions."""
+
+
+class StoredAffine(FilePart, frozen=True, tag="affine", tag_field="kind"):
+    """``X @ coef.T + intercept``, with a row of ``coef`` for each output."""
+
+    coef: Array
+    intercept: Array
+
+    def check(self, n_inputs: int, n_outputs: int) -> None:
+        require_shape("coef", self.coef, n_outputs, n_inputs)
+        require_shape("intercept", self.intercept, n_outputs)
+
+    def predict(self, X: Array) -> Array:
+        return X @ self.coef.T + self.intercept
+
+
+class StoredTrees(FilePart, frozen=True, tag="trees", tag_field="kind"):
+    """The values of `Trees.to_dict`."""
+
+    trees: dict[str, Any]
+
+    @cached_property
+    def _trees(self) -> "Trees":
+        from overparam.models import Trees
+
+        return Trees.from_dict(self.trees)
+
+    def check(self, n_inputs: int, n_outputs: int) -> None:
+        if self._trees.n_inputs != n_inputs:
+            raise ValueError(f"`trees` take {self._trees.n_inputs} inputs in place of {n_inputs}")
+        require_shape("trees", self.predict(np.zeros((1, n_inputs)))[0], n_outputs)
+
+    def predict(self, X: Array) -> Array:
+        return self._trees.predict(X)
+
+
+class StoredFit(FilePart, frozen=True):
+    """Any preprocessing, as `FittedSteps.to_dict` gives it, and then a form."""
+
+    steps: dict[str, Any] | None
+    form: StoredAffine | StoredTrees
+
+    @cached_property
+    def _steps(self) -> "FittedSteps":
+        from overparam.preprocessing import FittedSteps
+
+        return FittedSteps.from_dict(self.steps or {})
+
+    def check(self, n_inputs: int, n_outputs: int) -> None:
+        if self.steps is not None and self._steps.n_features != n_inputs:
+            raise ValueError(f"`steps` take {self._steps.n_features} inputs in place of {n_inputs}")
+        self.form.check(n_inputs, n_outputs)
+
+    def predict(self, X: Array) -> Array:
+        """Return the outputs, with NaN for a row that has a gap or that the steps cannot take."""
+        with np.errstate(all="ignore"):
+            is_whole = np.isfinite(X).all(axis=1, keepdims=True)
+            if self.steps is not None:
+                X = self._steps.transform(np.where(is_whole, X, 0.0))
+                is_whole &= np.isfinite(X).all(axis=1, keepdims=True)
+            outputs = self.form.predict(X if is_whole.all() else np.where(is_whole, X, 0.0))
+        return np.where(is_whole & np.isfinite(outputs), outputs, np.nan)
+
+
+class Predictor(FilePart, frozen=True):
+    """One of the compared models, fitted to all the rows."""
+
+    fit: StoredFit
+    calibration: Calibration
+    fold_fit: StoredFit | None
+    """One of the fits whose errors were measured, if ``fit`` may be much worse than those.
+    The interval then reaches around the predictions of both."""
+
+
+class TargetModels(FilePart, frozen=True, tag="regression", tag_field="kind"):
+    """The models of one target under one threat, best first."""
+
+    recommended: str
+    beats_mean: bool
+    assessed: str
+    models: dict[str, Predictor]
+
+    def __post_init__(self) -> None:
+        if self.recommended not in self.models:
+            raise ValueError(f"the recommended model {self.recommended!r} is not among `models`")
+
+
+class UnderThreat(FilePart, frozen=True):
+    """All that depends on the threat."""
+
+    description: str
+    settings: dict[str, Any]
+    """The values of `Threat.to_dict`."""
+    domain: Domain | None
+    """None if no column is numeric."""
+    targets: dict[str, TargetModels]
+
+    @cached_property
+    def threat(self) -> Threat:
+        return Threat.from_dict(self.settings)
+
+
+class ModelRecord(FilePart, frozen=True, tag="table", tag_field="kind"):
+    """Models that predict each row of a table from that row."""
+
+    written_by: str
+    trained_on: str
+    n_samples: int
+    schema: Schema
+    threats: list[UnderThreat]
+
+    def __post_init__(self) -> None:
+        schema = self.schema
+        if not self.threats:
+            raise ValueError("`threats` is empty")
+        for each in self.threats:
+            centre = np.empty(0) if each.domain is None else each.domain.centre
+            require_shape("centre", centre, len(schema.numeric))
+            if tuple(each.targets) != schema.targets:
+                raise ValueError("`targets` are not those of `schema`")
+            for target in each.targets.values():
+                for name, model in target.models.items():
+                    try:
+                        for fit in filter(None, (model.fit, model.fold_fit)):
+                            fit.check(len(schema.mean), 1)
+                    except ValueError as error:
+                        raise ValueError(f"in the model {name!r}, {error}") from None
+
+
+def to_json(record: ModelRecord) -> str:
+    """Return the text of the file: strict JSON in ASCII, with a line for each top key."""
+    content = msgspec.to_builtins(record, enc_hook=lambda array: array.tolist())
+    header = {"format": _FORMAT, "format_version": _VERSION, "checksum": _checksum(content)}
+    lines = (f'"{key}": {_compact(value)}' for key, value in (header | content).items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_record(path: Path) -> ModelRecord:
+    """Return what a file holds, or raise ValueError with its name and what is wrong with it."""
+
+    def damaged(cause: str) -> NoReturn:
+        raise ValueError(
+            f"{path} is damaged ({cause}); restore it, or delete it and repeat the audit that "
+            "wrote it."
+        ) from None
+
+    data = path.read_bytes()
+    try:
+        content = json.loads(data, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        if not data.strip():
+            damaged("it is empty")
+        if isinstance(error, json.JSONDecodeError) and data.lstrip().startswith(b"{"):
+            is_cut = data.count(b"{") > data.count(b"}")
+            damaged("it is cut short" if is_cut else f"it is not JSON: {error}")
+        if _FORMAT.encode() in data:
+            damaged(str(error))
+        content = None
+    if not isinstance(content, dict) or content.pop("format", None) != _FORMAT:
+        raise ValueError(
+            f"{path} is not a model of overparam; give the {MODEL_FILE} that an audit wrote with "
+            "--out, or its folder."
+        )
+    version, checksum = content.pop("format_version", None), content.pop("checksum", None)
+    if type(version) is not int or version < 1:
+        damaged("`format_version` is not a version")
+    if version > _VERSION:
+        raise ValueError(
+            f"{path} has format version {version} and this overparam reads version {_VERSION}; "
+            "upgrade overparam."
+        )
+    try:
+        is_intact = checksum == _checksum(content)
+    except ValueError:
+        damaged("it holds a number that is not finite")
+    try:
+        record = msgspec.convert(content, ModelRecord, dec_hook=_as_array)
+    except msgspec.ValidationError as error:
+        if not is_intact:
+            damaged(str(error))
+        raise ValueError(
+            f"{path} was written by {content.get('written_by')}, and has a part that this "
+            f"overparam does not know ({error}); upgrade overparam."
+        ) from None
+    if not is_intact:
+        damaged("it has been edited, and does not match its checksum")
+    return record
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Return a hash of the values, so that other white space or line endings are no edit."""
+    return hashlib.sha256(_compact(content).encode()).hexdigest()
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"it holds {name} in place of a number")
+
+
+def _as_array(_: type, value: Any) -> Array:
+    try:
+        array = np.array(value)
+    except ValueError:
+        raise ValueError("its lists differ in length") from None
+    if array.dtype.kind not in "fi" or array.ndim == 0:
+        raise ValueError("Expected a list of numbers")
+    return array.astype(np.float64, copy=False)
