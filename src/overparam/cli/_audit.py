@@ -98,19 +98,15 @@ def audit(
     from overparam.report import Finding, claim_folder, write_report
 
     with run.folder("audit") as folder:
-        assessment = options.assessment(data, run.seed, folder)
+        assessment = options.assessment(threat.reading(data), run.seed, folder)
         table, findings = assessment.table, []
-        threats = threat.for_table(table)
         checkpoint = None if folder is None else claim_folder(folder, assessment, threat.for_table)
-        for each, words, (_, radius) in zip(
-            threats, threat.descriptions(), threat.sizes(), strict=True
-        ):
+        for each, words, _, _, unit in threat.stated(table):
             with run.cluster(), progress_bar("Comparing") as progress:
                 comparison = assessment.compare(
                     each, n_jobs=run.jobs, checkpoint=checkpoint, progress=progress
                 )
                 fits = {} if folder is None else assessment.refit(comparison, n_jobs=run.jobs)
-            unit = "multiples of the given radii" if threat.radii else "%" * radius.relative
             findings.append(Finding(words, unit, comparison, fits, table))
         written = [] if folder is None else write_report(folder, findings, assessment)
     if run.json:

@@ -17,7 +17,6 @@ from overparam.cli._run_options import RunOptions
 
 if TYPE_CHECKING:
     from overparam._typing import DataFrame, Estimator
-    from overparam.cli._threat_options import Radius
     from overparam.sources import Source
     from overparam.sweeps import Curve
 
@@ -178,12 +177,6 @@ class Labels:
             "descriptions": dict(zip(curve.threats, self.descriptions, strict=True)),
         }
         return replace(curve, settings=curve.settings | {"labels": labels})
-
-
-def threat_name(p: float, radius: "Radius", *details: object) -> str:
-    """Return a threat's entry in a legend."""
-    size = f"ℓ{p:g} {radius}{' of s.d.' if radius.relative else ''}".replace("inf", "∞")
-    return ", ".join(map(str, filter(None, (size, *details))))
 
 
 def check_folder(folder: Path | None, *, resumable: bool) -> None:

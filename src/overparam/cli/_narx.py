@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from overparam.cli._console import note, options_of, say, say_json, say_table
-from overparam.cli._curves import FEATURE_WORDS, as_records, parse_sizes, sweeping, threat_name
+from overparam.cli._curves import FEATURE_WORDS, as_records, parse_sizes, sweeping
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import Records, SignalOptions
-from overparam.cli._threat_options import ThreatOptions, threat_option
+from overparam.cli._threat_options import ThreatOptions, threat_name, threat_option
 
 if TYPE_CHECKING:
     from overparam._typing import DataFrame, Estimator

@@ -20,12 +20,11 @@ from overparam.cli._curves import (
     present,
     run_sweep,
     sweep_option,
-    threat_name,
     write_files,
 )
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import TableOptions
-from overparam.cli._threat_options import Radius, ThreatOptions, threat_option
+from overparam.cli._threat_options import Radius, ThreatOptions, threat_name, threat_option
 
 if TYPE_CHECKING:
     from overparam._typing import Array
@@ -110,10 +109,11 @@ def sweep(
     """Draw a table's error and worst-case error as the model grows past an exact fit."""
     with run.folder("sweep") as folder:
         check_folder(folder, resumable=True)
-        table = data.load()
+        table = threat.reading(data).load()
         test = data.load_test(table)
         begun = _as_begun(folder, features, table, test, threat, standardize=data.scale)
-        threats = begun[1] if begun else threat.for_table(table)
+        stated = (begun[2] if begun else threat).stated(table)
+        threats = begun[1] if begun else [each.threat for each in stated]
         source = begun[0] if begun else features.source(table, test, standardize=data.scale)
         _note_split(source, table, is_given=test is not None)
         curve = run_sweep(
@@ -125,16 +125,11 @@ def sweep(
             repeats=options.repeats,
             **options.grid(source),
         )
-        details = (
-            threat.drift and f"{threat.drift} drift",
-            threat.max_features and f"at most {threat.max_features}",
-            threat.radii and "own radii",
-        )
         labels = Labels(
             f"{data.file.name}: {options.model_name()} on {FEATURE_WORDS[features.features]}",
             ", ".join(table.target_names),
-            [threat_name(p, radius, *details) for p, radius in threat.sizes()],
-            threat.descriptions(),
+            [each.name for each in stated],
+            [each.words for each in stated],
         )
         present(labels.attached_to(curve), run, folder)
 
@@ -158,8 +153,8 @@ def _as_begun(
     threat: ThreatOptions,
     *,
     standardize: bool,
-) -> "tuple[TableSource, list[Threat]] | None":
-    """Return the source and threats of the sweep in ``folder``, if release 0.1 began it.
+) -> "tuple[TableSource, list[Threat], ThreatOptions] | None":
+    """Return the source, threats and options of the sweep in ``folder``, if release 0.1 began it.
 
     That release imputed and scaled the table as a whole and always shuffled, and a folder keeps
     its settings, so that its repeats stay alike.
@@ -167,6 +162,7 @@ def _as_begun(
     import numpy as np
 
     from overparam.store import Checkpoint
+    from overparam.threat import Threat
 
     match folder and Checkpoint.stored_settings(folder):
         case {"source": dict(described), "threats": list(stored)}:
@@ -180,7 +176,15 @@ def _as_begun(
 
     shuffled = replace(features, shuffle=test is None)
     source = shuffled.source(scaled(table), test and scaled(test), standardize=False)
-    if source.describe() != described or len(threats := threat.for_table(filled)) != len(stored):
+    if source.describe() != described:
+        return None
+    # That release moved 0/1 columns like any others.
+    for options in (replace(threat, continuous=True), threat):
+        given = options.for_table(filled)
+        threats = [_as_stored(*pair, divisors) for pair in zip(given, stored, strict=False)]
+        if threats == [*map(Threat.from_dict, stored)]:
+            break
+    if len(given) != len(stored):
         return None
     if table.X_raw is not table.X:
         note(
@@ -189,13 +193,15 @@ def _as_begun(
         )
     elif standardize:
         note(f"{folder} keeps its settings: scaling uses all of the table's rows.")
-    return source, [_as_stored(*pair, divisors) for pair in zip(threats, stored, strict=True)]
+    return source, threats, options
 
 
 def _as_stored(threat: "Threat", stored: dict[str, Any], divisors: "Array") -> "Threat":
     """Return a threat on the divided columns, with the stored digits if it is the stored one."""
     import numpy as np
 
+    if len(threat.parts) > 1:
+        return threat
     scale, old = (1.0 if threat.scale is None else threat.scale) / divisors, stored.get("scale")
     is_same = np.allclose(scale, 1.0 if old is None else old, rtol=_SAME_SCALE, atol=0)
     return replace(threat, scale=old if is_same else scale)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from overparam.cli._console import options_of
+from overparam.cli._console import note, options_of
 
 if TYPE_CHECKING:
-    from overparam._typing import DataFrame
+    from overparam._typing import Array, DataFrame, Mask
+    from overparam.cli._table_options import TableOptions
     from overparam.tables import Table
     from overparam.threat import Threat
 
@@ -28,7 +29,9 @@ class Drift(StrEnum):
 
 
 _UNIT_SCALE = 1e-12  # a scale this near to 1 in every column is that of standardised data
-_DRIFT_DEGREE = {Drift.OFFSET: 0, Drift.LINEAR: 1, Drift.SMOOTH: 3}
+_DEFAULT_SHARE = 0.01  # of a column's standard deviation, or of the markers
+_MARKER_CODES = ((0, 1), (0, 1, 2), (-1, 0, 1))
+_MEASURED_UNIT = "multiples of the measured differences"
 _DRIFT_WORDS = {
     Drift.OFFSET: "the whole row offset",
     Drift.LINEAR: "the whole row offset and tilted",
@@ -61,6 +64,20 @@ class Radius:
 
     def __str__(self) -> str:
         return f"{100 * self.size:g}%" if self.relative else f"{self.size:g}"
+
+
+class StatedThreat(NamedTuple):
+    """A threat with what a reader must be told about it.
+
+    ``words`` can follow "with", and ``name`` suits a legend. ``radius_unit`` is "%", or "" for the
+    file's units, or else says what the radius is a multiple of.
+    """
+
+    threat: "Threat"
+    words: str
+    name: str
+    origin: Literal["assumed", "given", "measured"]
+    radius_unit: str
 
 
 @dataclass(frozen=True)
@@ -96,69 +113,250 @@ class ThreatOptions:
             "A percentage is then a share of the columns' mean standard deviation."
         ),
     ] = None
+    drift_radius: Annotated[
+        str | None,
+        threat_option(
+            "Size of the drift, so that --radius can add a change in every column. "
+            "Default: --radius is the drift's size.",
+            metavar="SIZE",
+        ),
+    ] = None
+    remeasured: Annotated[
+        list[Path] | None,
+        threat_option(
+            "Some of the same samples on another instrument or day. Their differences are the "
+            "threat, and --radius or --drift adds to it. Repeatable.",
+            metavar="FILE",
+        ),
+    ] = None
+    remeasured_variable: Annotated[
+        str | None, threat_option("Their variable in an npz, MATLAB or R file.", metavar="NAME")
+    ] = None
+    remeasured_sheet: Annotated[
+        str | None, threat_option("Their sheet of a workbook.", metavar="NAME")
+    ] = None
+    replicates: Annotated[
+        str | None,
+        threat_option(
+            "Rows with equal values here are scans of one sample. They stay in one fold, and "
+            "their differences are the threat.",
+            metavar="COLUMN",
+        ),
+    ] = None
+    lower: Annotated[
+        list[str] | None,
+        threat_option("No input is moved below this. Repeatable.", metavar="[COLUMN=]NUMBER"),
+    ] = None
+    upper: Annotated[
+        list[str] | None,
+        threat_option("No input is moved above this. Repeatable.", metavar="[COLUMN=]NUMBER"),
+    ] = None
+    continuous: Annotated[
+        bool,
+        threat_option("Let 0/1 columns and markers take any value, as others do.", "--continuous"),
+    ] = False
 
     def __post_init__(self) -> None:
         self.sizes()
-        if self.drift and self.max_features:
+        _parse_bounds(self.lower, "--lower")
+        _parse_bounds(self.upper, "--upper")
+        if self.drift_radius is not None:
+            Radius.parse(self.drift_radius)
+            if not self.drift:
+                raise ValueError("--drift-radius is the size of a drift; give --drift too.")
+        elif self.drift and self.max_features:
             raise ValueError(
-                "--drift moves every column and --max-features only a few; give one of them."
+                "--drift moves every column and --max-features only a few; give one of them, or "
+                "give the drift its own size with --drift-radius."
             )
+        if (self.remeasured_variable or self.remeasured_sheet) and not self.remeasured:
+            raise ValueError("Name the file of the remeasured samples too, with --remeasured FILE.")
+
+    def reading(self, data: "TableOptions") -> "TableOptions":
+        """Return the options that read the table with its replicates as its groups."""
+        if self.replicates is None:
+            return data
+        if data.groups not in (None, self.replicates):
+            raise ValueError(
+                f"--replicates already says which rows stay in one fold; leave out --groups, and "
+                f"--drop {data.groups} if that is no feature."
+            )
+        return replace(data, groups=self.replicates)
 
     def sizes(self) -> list[tuple[float, Radius]]:
         """Return every distinct pair of norm and radius, in the order given."""
         norms = map(_parse_norm, self.norm or ["inf"])
-        radii = map(Radius.parse, self.radius or ["1%"])
+        radii = map(Radius.parse, self.radius or [f"{_DEFAULT_SHARE:%}"])
         return list(dict.fromkeys(product(norms, radii)))
 
     def for_table(self, table: "Table") -> list["Threat"]:
-        """Return `threats` for a table's features, with its one-hot columns frozen."""
+        """Return the threats of `stated`, and say nothing."""
+        return [each.threat for each in self._stated(table, [])]
+
+    def stated(self, table: "Table") -> list[StatedThreat]:
+        """Return a threat on a table's raw features for each of `sizes`, and say what was taken."""
+        notes: list[str] = []
+        stated = self._stated(table, notes)
+        for text in dict.fromkeys(notes):
+            note(text)
+        return stated
+
+    def threats(self, X: "DataFrame") -> list["Threat"]:
+        """Return the ball or the drift on these raw columns, for each of `sizes`."""
+        moving = self._moving(tuple(map(str, X.columns)))
+        return [self._ball(X, moving, *size).threat for size in self.sizes()]
+
+    def _stated(self, table: "Table", notes: list[str]) -> list[StatedThreat]:
         import pandas as pd
 
         X = pd.DataFrame(table.X_raw, columns=table.feature_names, copy=False)
-        freeze = [*(self.freeze or ()), *X.columns[table.frozen]]
-        return replace(self, freeze=freeze).threats(X)
+        moving = self._moving(table.feature_names, table.frozen)
+        shared = self._measured(table, moving, notes)
+        if self.drift_radius is not None:
+            drift = ThreatOptions(
+                drift=self.drift, radius=[self.drift_radius], continuous=self.continuous
+            )
+            shared.append(drift._possible_ball(X, moving, *drift.sizes()[0], notes))
+        ball = self if self.drift_radius is None else replace(self, drift=None, drift_radius=None)
+        sums = [shared]
+        if not shared or any((ball.norm, ball.radius, ball.radii, ball.max_features, ball.drift)):
+            sums = [
+                [*shared, ball._possible_ball(X, moving, *size, notes)] for size in self.sizes()
+            ]
+        return [self._within_bounds(_added(parts), X, notes) for parts in sums]
 
-    def threats(self, X: "DataFrame") -> list["Threat"]:
-        """Return a threat on these raw columns for each of `sizes`. NaN cells are gaps."""
+    def _moving(self, names: tuple[str, ...], frozen: "Mask | bool" = False) -> "Mask":
+        import numpy as np
+
+        from overparam._validation import unknown_column
+
+        named = _split_names(self.freeze or [], names)
+        if missing := [name for name in named if name not in names]:
+            raise unknown_column(missing[0], names)
+        moving: Mask = ~(np.isin(names, named) | frozen)
+        if not moving.any():
+            raise ValueError("Every column is frozen; leave at least one out of --freeze.")
+        return moving
+
+    def _measured(self, table: "Table", moving: "Mask", notes: list[str]) -> list[StatedThreat]:
+        """Return the pairs of all files as one part, since a row meets one instrument at a time."""
+        import numpy as np
+
+        from overparam.tables import read_remeasured
+        from overparam.threat import Threat
+
+        parts, frozen = [], None if moving.all() else ~moving
+        if self.remeasured:
+            layout = {"variable": self.remeasured_variable, "sheet": self.remeasured_sheet}
+            files = [read_remeasured(table, path, **layout) for path in self.remeasured]
+            notes += [text for file in files for text in file.notes]
+            rows = np.concatenate([file.rows for file in files])
+            samples = (
+                rows if self.replicates is None or table.groups is None else table.groups[rows]
+            )
+            again = np.vstack([file.X for file in files])
+            threat = Threat.from_pairs(table.X_raw[rows], again, groups=samples, frozen=frozen)
+            names = " and ".join(dict.fromkeys(path.name for path in self.remeasured))
+            words = f"the differences measured on {threat.n_measured} samples in {names}"
+            parts.append(StatedThreat(threat, words, "remeasured", "measured", _MEASURED_UNIT))
+        if self.replicates:
+            if table.group_labels is None or len(set(table.group_labels)) == len(table.X):
+                raise ValueError(
+                    f"No two rows have the same {self.replicates!r}, so there are no replicates; "
+                    "give --replicates the column that names each row's sample."
+                )
+            threat = Threat.from_replicates(table.X_raw, table.group_labels, frozen=frozen)
+            words = f"the differences between repeated scans of {threat.n_measured} samples"
+            parts.append(StatedThreat(threat, words, "replicates", "measured", _MEASURED_UNIT))
+        if any(part.threat.n_measured < 2 for part in parts):
+            raise ValueError(
+                "Only one sample was measured twice, and a model must be tested on differences "
+                "that it was not trained on; give at least two, and better ten."
+            )
+        return parts
+
+    def _possible_ball(
+        self, X: "DataFrame", moving: "Mask", p: float, radius: Radius, notes: list[str]
+    ) -> StatedThreat:
+        """Return `_ball` such that markers and 0/1 columns keep to their codes."""
+        import numpy as np
+
+        from overparam.tables import abridge
+        from overparam.threat import Threat
+
+        values = X.to_numpy()
+        codes = None if self.continuous else _marker_codes(values[:, moving])
+        if codes and not (self.radius or self.radii or self.norm or self.drift):
+            count = self.max_features or math.ceil(_DEFAULT_SHARE * moving.sum())
+            frozen: Any = None if moving.all() else ~moving
+            threat = Threat(
+                radius=1, max_features=count, frozen=frozen, lower=codes[0], upper=codes[-1]
+            )
+            words = f"any {count:,} of the {moving.sum():,} markers misread" + " by one" * (
+                len(codes) > 2
+            )
+            origin: Any = "given" if self.max_features else "assumed"
+            return StatedThreat(threat, words, f"{count:,} markers", origin, "steps of a marker")
+        coded = moving if codes else moving & _is_binary(values) & (not self.continuous)
+        if self.radii is not None:
+            coded = coded & ~np.isin(X.columns, list(_read_radii(self.radii, list(X.columns))))
+        if not coded.any():
+            return self._ball(X, moving, p, radius)
+        if not (self.drift or radius.relative) and radius.size >= 1:
+            stated, ends = self._ball(X, moving, p, radius), codes or (0, 1)
+            bounds = (np.where(coded, ends[index], np.nan) for index in (0, -1))
+            return stated._replace(threat=stated.threat.within(*bounds))
+        if (coded == moving).all():
+            notes.append(
+                f"A change of {radius} gives the markers values that they cannot have. To misread "
+                "whole markers, leave out --radius, --norm and --drift, and give --max-features."
+            )
+            return self._ball(X, moving, p, radius)
+        notes.append(
+            f"Columns of 0 and 1 do not change ({abridge(X.columns[coded])}); --continuous moves "
+            "them like the others."
+        )
+        stated = self._ball(X, moving & ~coded, p, radius)
+        return stated._replace(words=f"{stated.words} (columns of 0 and 1 stay as they are)")
+
+    def _ball(self, X: "DataFrame", moving: "Mask", p: float, radius: Radius) -> StatedThreat:
+        """Return the change in every column, or the drift. NaN cells are gaps."""
         import numpy as np
 
         from overparam._rounding import column_spread
-        from overparam._validation import column_names, unknown_column
         from overparam.threat import Threat
 
-        names = column_names(X) or ()
+        names = tuple(map(str, X.columns))
         own = {} if self.radii is None else _read_radii(self.radii, names)
-        frozen = _split_names(self.freeze or [], names)
-        if missing := [name for name in frozen if name not in names]:
-            raise unknown_column(missing[0], names)
-        moving = ~np.isin(names, frozen)
-        if not moving.any():
-            raise ValueError("Every column is frozen; leave at least one out of --freeze.")
         spread, basis = column_spread(X), None
         if self.drift:
             # An offset is the same in every column, or it would not be an offset.
             spread = np.full(len(names), spread[moving].mean())
-            first, last = np.flatnonzero(moving)[[0, -1]]
-            along = np.interp(np.arange(len(names)), [first, last], [-1, 1])
-            basis = np.polynomial.legendre.legvander(along, _DRIFT_DEGREE[self.drift]).astype(float)
-
-        threats = []
-        for p, radius in self.sizes():
-            size = radius.size or float(bool(own))
-            sizes = [own.get(name, radius) for name in names]
-            scale = np.where([each.relative for each in sizes], spread, 1.0) * moving
-            if size:
-                scale *= np.array([each.size for each in sizes]) / size
-            threats.append(
-                Threat(
-                    p,
-                    size,
-                    scale=None if np.allclose(scale, 1, rtol=_UNIT_SCALE, atol=0) else scale,
-                    basis=basis,
-                    max_features=self.max_features,
-                )
-            )
-        return threats
+            basis = Threat.drift(len(names), str(self.drift), frozen=~moving).basis
+        size = radius.size or float(bool(own))
+        sizes = [own.get(name, radius) for name in names]
+        scale = np.where([each.relative for each in sizes], spread, 1.0) * moving
+        if size:
+            scale *= np.array([each.size for each in sizes]) / size
+        is_unit = np.allclose(scale, 1, rtol=_UNIT_SCALE, atol=0)
+        details = (
+            self.drift and f"{self.drift} drift",
+            self.max_features and f"at most {self.max_features}",
+            self.radii and "own radii",
+        )
+        return StatedThreat(
+            Threat(
+                p,
+                size,
+                scale=None if is_unit else scale,
+                basis=basis,
+                max_features=self.max_features,
+            ),
+            self._describe(p, radius),
+            threat_name(p, radius, *details),
+            "given" if self.radius or self.radii else "assumed",
+            "multiples of the given radii" if self.radii else "%" * radius.relative,
+        )
 
     def descriptions(self) -> list[str]:
         """Return each of `sizes` as words that can follow "with"."""
@@ -171,13 +369,122 @@ class ThreatOptions:
         words = f"{_DRIFT_WORDS[self.drift] if self.drift else subject + ' off'} by up to {size}"
         if p != math.inf:
             words += f" (together, in the ℓ{p:g} norm)"
-        elif self.drift and _DRIFT_DEGREE[self.drift]:
+        elif self.drift and self.drift != Drift.OFFSET:
             words += " in each term"
         if self.radii:
             words += ", or by a column's own radius where it has one"
+        return words
+
+    def _within_bounds(
+        self, stated: StatedThreat, X: "DataFrame", notes: list[str]
+    ) -> StatedThreat:
+        """Return the threat with --lower and --upper, and with words on them and on --freeze."""
+        import numpy as np
+
+        threat, words = stated.threat, stated.words
         if self.freeze:
             words += f", except {', '.join(self.freeze)}"
-        return words
+        if not (self.lower or self.upper):
+            return stated._replace(words=words)
+        lower = _read_bounds(self.lower, "--lower", list(X.columns))
+        upper = _read_bounds(self.upper, "--upper", list(X.columns))
+        if (crossed := lower > upper).any():
+            raise ValueError(
+                f"--lower is above --upper for {X.columns[crossed][0]!r}; give bounds that leave "
+                "some values."
+            )
+        if outside := np.count_nonzero((X.to_numpy() < lower) | (X.to_numpy() > upper)):
+            notes.append(
+                f"Outside the bounds already: {outside:,} of the {X.size:,} cells. They can move "
+                "towards the bounds, and no further away."
+            )
+        sides = {"below": self.lower, "above": self.upper}
+        limits = [
+            f"{side} {'its own limit' if any('=' in text for text in given) else given[-1].strip()}"
+            for side, given in sides.items()
+            if given
+        ]
+        # What is given takes the place of a marker's own range.
+        lower, upper = (
+            given if own is None else np.where(np.isnan(given), own, given)
+            for given, own in ((lower, threat.lower), (upper, threat.upper))
+        )
+        words += f", and no input moved {' or '.join(limits)}"
+        return stated._replace(threat=threat.within(lower, upper), words=words)
+
+
+def threat_name(p: float, radius: Radius, *details: object) -> str:
+    """Return a threat's entry in a legend."""
+    size = f"ℓ{p:g} {radius}{' of s.d.' if radius.relative else ''}".replace("inf", "∞")
+    return ", ".join(map(str, filter(None, (size, *details))))
+
+
+def _added(parts: Sequence[StatedThreat]) -> StatedThreat:
+    first, *others = parts
+    if not others:
+        return first
+    origins = {part.origin for part in parts}
+    return StatedThreat(
+        sum((part.threat for part in others), first.threat),
+        ", plus ".join(part.words for part in parts),
+        " + ".join(part.name for part in parts),
+        "measured" if "measured" in origins else "given" if "given" in origins else "assumed",
+        "multiples of the whole change",
+    )
+
+
+def _marker_codes(values: "Array") -> tuple[int, ...] | None:
+    """Return the codes of a table that holds nothing but markers."""
+    import numpy as np
+
+    # One row rules out a table of measurements.
+    if np.any(values[0] % 1 > 0):
+        return None
+    found = tuple(np.unique(values[~np.isnan(values)]).tolist())
+    return next((codes for codes in _MARKER_CODES if codes == found), None)
+
+
+def _is_binary(values: "Array") -> "Mask":
+    import numpy as np
+
+    zeros, ones = values == 0, values == 1
+    return np.asarray(
+        (zeros | ones | np.isnan(values)).all(axis=0) & zeros.any(axis=0) & ones.any(axis=0)
+    )
+
+
+def _parse_bounds(given: list[str] | None, flag: str) -> dict[str | None, float]:
+    """Return each bound under its column's name, or under None if it is for all."""
+    bounds: dict[str | None, float] = {}
+    for text in given or ():
+        name, has_name, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise ValueError(
+                f"{flag} {text} is not a bound; use a number such as 0, or COLUMN=0 for one column."
+            )
+        if bounds.setdefault(name.strip() if has_name else None, value) != value:
+            raise ValueError(f"{flag} is given twice for {name or 'all columns'}; keep one.")
+    return bounds
+
+
+def _read_bounds(given: list[str] | None, flag: str, names: Sequence[str]) -> "Array":
+    """Return each column's bound, or NaN."""
+    import numpy as np
+
+    from overparam._validation import unknown_column
+
+    bounds = _parse_bounds(given, flag)
+    values = np.full(len(names), bounds.pop(None, math.nan))
+    positions = {_comparable(name): position for position, name in enumerate(names)}
+    for name, value in bounds.items():
+        if (position := positions.get(_comparable(name or ""))) is None:
+            raise ValueError(f"{flag}: {unknown_column(name or '', names)}")
+        values[position] = value
+    return values
 
 
 def _parse_norm(text: str) -> float:

@@ -142,6 +142,9 @@ class Assessment:
         X = table.X if self.test is None else np.r_[table.X, self.test.X]
         described = []
         for threat in threats:
+            if len(threat.parts) > 1 or threat.is_bounded:
+                described.append(threat.to_dict())
+                continue
             scale = (ones if threat.scale is None else threat.scale) / units
             is_plain = np.allclose(scale, 1, rtol=1e-12, atol=0)
             options: dict[str, Any] = {"basis": threat.basis, "max_features": threat.max_features}

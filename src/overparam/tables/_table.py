@@ -81,6 +81,8 @@ class Table:
         When each row was measured, if a column says so. Dates are seconds since 1970, and a row
         without one has that of the row above.
     description : Description
+    label_columns : dict
+        The rows' labels in each column that can tell them apart; an index of its own is under "".
     """
 
     X: Array = field(repr=False)
@@ -93,6 +95,7 @@ class Table:
     group_labels: Texts | None = field(repr=False)
     times: Array | None = field(repr=False)
     description: Description = field(repr=False)
+    label_columns: dict[str, Texts] = field(repr=False)
     _labels: NDArray[Any] = field(repr=False)
     _reading: _Reading = field(repr=False)
 
@@ -431,7 +434,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         ignored=roles.ignored,
         notes=tuple(cells.notes),
     )
-    own = cells.own_columns()
+    own, label_names = cells.own_columns(), _label_columns(cells, roles)
     times = None if roles.clock is None else pd.Series(roles.clock.times).ffill().bfill()
     return Table(
         X=X,
@@ -444,6 +447,8 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         group_labels=group_labels,
         times=None if times is None else times.to_numpy()[rows],
         description=description,
+        label_columns={name: cells.labels(names.index(name))[rows] for name in label_names}
+        | ({} if index is None else {"": index[rows]}),
         _labels=(cells.rows if index is None else index)[rows],
         _reading=replace(
             reading,
@@ -452,7 +457,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
             width=len(own),
             group_column=next(iter(description.roles["Groups"]), None),
             is_numbered=is_numbered(cells),
-            label_columns=_label_columns(cells, roles),
+            label_columns=label_names,
             has_decimal_commas=cells.separator is not None,
             has_separate_target=roles.targets[0] not in own,
         ),
@@ -467,7 +472,10 @@ def _label_columns(cells: Cells, roles: Roles) -> tuple[str, ...]:
         return ()
     kinds = ("an identifier", "a counter")
     names = [name for name, reason in roles.ignored.items() if reason.startswith(kinds)]
-    return (*names, *(() if roles.groups is None else [cells.names[roles.groups]]))
+    names += [] if roles.groups is None else [cells.names[roles.groups]]
+    texts = [name for name, reason in roles.ignored.items() if reason.startswith("text")]
+    distinct = {name: len(set(cells.labels(cells.names.index(name)))) for name in texts}
+    return (*names, *sorted(texts, key=lambda name: -distinct[name]))
 
 
 def _groups(
