@@ -26,6 +26,8 @@ from .frontier import adversarial_path as adversarial_path
 from .frontier import best_frontier as best_frontier
 from .frontier import trace_frontier as trace_frontier
 from .models import Linear as Linear
+from .preprocessing import Preprocessed as Preprocessed
+from .preprocessing import SpectralSteps as SpectralSteps
 from .solvers.adversarial import auto_radius as auto_radius
 from .solvers.adversarial import interpolation_radius as interpolation_radius
 from .solvers.adversarial import min_norm_interpolator as min_norm_interpolator

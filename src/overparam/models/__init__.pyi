@@ -9,6 +9,8 @@ from ._forms import Trees as Trees
 from ._forms import UnreadableError as UnreadableError
 from ._model import Model as Model
 from ._model import read_model as read_model
+from ._ratios import Cascade as Cascade
+from ._ratios import Ratio as Ratio
 from ._reach import Reach as Reach
 from ._registry import StepInput as StepInput
 from ._registry import measure as measure

@@ -67,6 +67,10 @@ class Form(ABC):
         """Return the form followed by an affine step."""
         raise UnreadableError
 
+    def feeding(self, tail: "Form", X: Array, outputs: Array) -> "Form":
+        """Return the form, which maps ``X`` to ``outputs``, followed by one that is not affine."""
+        raise UnreadableError
+
     def anchored(self, X: Array, outputs: Array) -> Self:
         """Return the form with the constant term at which it gives ``outputs`` for ``X``."""
         return self
@@ -253,3 +257,7 @@ class Chain(Form):
 
     def then(self, head: Affine) -> "Chain":
         return replace(self, core=self.core.then(head))
+
+    def feeding(self, tail: Form, X: Array, outputs: Array) -> "Chain":
+        inputs = self.front.predict(X) if self.inputs is None else self.inputs
+        return replace(self, core=self.core.feeding(tail, inputs, outputs))

@@ -12,7 +12,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.preprocessing import FunctionTransformer
 
-import overparam.models._sklearn  # noqa: F401  Importing it registers the readers.
+import overparam.models._sklearn
+import overparam.models._spectra  # noqa: F401
 from overparam._options import option
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array

@@ -1,5 +1,6 @@
 """Which function reads each class of step, and what a reader is told."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,11 +13,13 @@ from overparam._typing import Array, Estimator, Indices, Mask, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.models._forms import Affine, Chain, Form, UnreadableError
 from overparam.models._inputs import Inputs
+from overparam.preprocessing import stack_rows
 
 Reader: TypeAlias = Callable[[Estimator, "StepInput"], Form]
 AnyReader = TypeVar("AnyReader", bound=Reader)
 
 _readers: dict[type, Reader] = {}
+_named_readers: dict[str, Reader] = {}
 
 # A subclass that replaces only these predicts as its parent does.
 _FITTING_METHODS = frozenset(
@@ -28,18 +31,20 @@ _FITTING_METHODS = frozenset(
 )
 
 
-def register(*classes: type) -> Callable[[AnyReader], AnyReader]:
+def register(*classes: type | str) -> Callable[[AnyReader], AnyReader]:
     """Teach every audit, comparison, sweep and NARX model to read steps of these classes.
 
     The decorated function takes a fitted step and its `StepInput`, and returns its `Form`, or
     raises `UnreadableError`. It serves subclasses too, unless they change how the step predicts.
     What it returns is checked against the estimator's own ``predict`` before it is trusted.
+    A class may be given by name, as ``"module.Class"``, so that its library is not imported.
     """
-    if not classes or not all(isinstance(kind, type) for kind in classes):
+    if not classes or not all(isinstance(kind, type | str) for kind in classes):
         raise ValueError("register takes classes; write @register(MyRegressor) above the reader.")
 
     def add(reader: AnyReader) -> AnyReader:
-        _readers.update(dict.fromkeys(classes, reader))
+        _readers.update({kind: reader for kind in classes if isinstance(kind, type)})
+        _named_readers.update({kind: reader for kind in classes if isinstance(kind, str)})
         return reader
 
     return add
@@ -111,9 +116,9 @@ class StepInput:
         tail = following.read_steps(rest)
         if isinstance(tail, Affine):
             return form.then(tail)
-        if not isinstance(form, Affine):
-            raise UnreadableError
         received = _as_inputs(following.table)
+        if not isinstance(form, Affine):
+            return form.feeding(tail, _as_inputs(self.table).X, received.X)
         front = form.anchored(_as_inputs(self.table).X, received.X)
         if isinstance(tail, Chain):
             return replace(tail, front=front.then(tail.front))
@@ -176,10 +181,14 @@ def selection(columns: Indices, n_inputs: int) -> Affine:
 
 def stacked(parts: Iterable[Affine]) -> Affine:
     """Return the step whose outputs are those of ``parts``, one after another."""
-    return Affine(sparse.vstack([sparse.csr_array(part.slopes) for part in parts], format="csr"))
+    return Affine(stack_rows([part.slopes for part in parts]))
 
 
 def _reader_of(step: Estimator) -> Reader:
+    for name, reader in list(_named_readers.items()):
+        module, _, attribute = name.rpartition(".")
+        if isinstance(kind := getattr(sys.modules.get(module), attribute, None), type):
+            _readers.setdefault(kind, reader)
     ancestors = type(step).__mro__
     for depth, ancestor in enumerate(ancestors):
         if ancestor in _readers:

@@ -36,6 +36,7 @@ from overparam.features import FourierMap, RBFMap
 from overparam.models._forms import (
     ACTIVATIONS,
     Affine,
+    Chain,
     FeatureSum,
     Form,
     Layer,
@@ -43,7 +44,16 @@ from overparam.models._forms import (
     Trees,
     UnreadableError,
 )
-from overparam.models._registry import StepInput, measure, register, scaling, selection, stacked
+from overparam.models._ratios import Ratio
+from overparam.models._registry import (
+    StepInput,
+    _as_inputs,
+    measure,
+    register,
+    scaling,
+    selection,
+    stacked,
+)
 
 _TREES = (tree.DecisionTreeRegressor, tree.ExtraTreeRegressor)
 
@@ -269,7 +279,7 @@ def _union(step: Estimator, given: StepInput) -> Form:
 
 @register(compose.ColumnTransformer)
 def _column_transformer(step: Estimator, given: StepInput) -> Form:
-    positions, blocks = _fitted_positions(step, given), []
+    positions, blocks, nonlinear = _fitted_positions(step, given), [], []
     for name, part, columns in step.transformers_:
         outputs = step.output_indices_[name]
         if outputs.stop == outputs.start:
@@ -279,11 +289,29 @@ def _column_transformer(step: Estimator, given: StepInput) -> Form:
         taken = np.atleast_1d((positions.loc if by_name else positions.to_numpy())[columns])
         if given.moving[taken].any():
             weight = (step.transformer_weights or {}).get(name, 1.0)
-            inner = Affine(given.columns(taken).read_affine(part).slopes * weight)
-            blocks.append(selection(taken, given.n_features).then(inner))
+            block = given.columns(taken)
+            if not isinstance(form := block.read(part), Affine):
+                _require(weight == 1)
+                if not isinstance(form, Chain):
+                    form = Chain(block.read_affine(None), form, _as_inputs(block.table).X)
+                nonlinear.append((form, outputs))
+                form = form.front
+            blocks.append(selection(taken, given.n_features).then(Affine(form.slopes * weight)))
         else:
             blocks.append(_unmoved(outputs.stop - outputs.start, given))
-    return stacked(blocks)
+    front = stacked(blocks)
+    return _beside_others(front, nonlinear, step.transform(given.table)) if nonlinear else front
+
+
+def _beside_others(front: Affine, chains: list[tuple[Chain, slice]], table: MatrixLike) -> Form:
+    """Return the form of a column transformer in which one block, such as SNV, is a ratio."""
+    (chain, block), outputs = chains[0], _as_inputs(table).X
+    if len(chains) > 1 or not isinstance(chain.core, Ratio) or chain.inputs is None:
+        raise UnreadableError
+    inputs = np.hstack([outputs[:, : block.start], chain.inputs, outputs[:, block.stop :]])
+    taken = block.start + np.arange(chain.inputs.shape[1])
+    placed = np.arange(block.start, block.stop)
+    return Chain(front, chain.core.beside(taken, placed, inputs.shape[1] - len(taken)), inputs)
 
 
 def _fitted_positions(step: Estimator, given: StepInput) -> pd.Series:

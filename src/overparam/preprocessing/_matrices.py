@@ -1,12 +1,13 @@
 """The linear maps that act on a spectrum, held without a dense square matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from overparam._typing import Array, Indices, Matrix
 
@@ -113,6 +114,16 @@ def embedded(matrix: Any, columns: Indices, n_features: int) -> SparsePlusLowRan
     taken = identity[columns]
     inner = taken.T @ SparsePlusLowRank.of(matrix) @ taken
     return SparsePlusLowRank(inner.local + (identity - taken.T @ taken), inner.left, inner.right)
+
+
+def stack_rows(matrices: Iterable[Any]) -> Any:
+    """Return the matrices one below another, as a sparse one if none has a term of low rank."""
+    parts = list(map(SparsePlusLowRank.of, matrices))
+    local = sparse.vstack([part.local for part in parts], format="csr")
+    right = np.hstack([part.right for part in parts])
+    if not right.size:
+        return local
+    return SparsePlusLowRank(local, block_diag(*(part.left for part in parts)), right)
 
 
 def gram_diagonal_bound(matrix: Any) -> Array:

@@ -1,0 +1,150 @@
+"""A model behind the corrections, trained for a threat on the raw spectra."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
+
+from overparam._rounding import column_spread
+from overparam._typing import Array, Estimator, MatrixLike
+from overparam._validation import as_finite_array, column_names
+from overparam.estimators import TunedRegressor
+from overparam.preprocessing._matrices import SparsePlusLowRank
+from overparam.preprocessing._transformer import SpectralSteps
+from overparam.threat import Threat, check_threat
+
+_MOST_SQUARE_COLUMNS = 2000
+"""Up to this width, a basis with a direction for each column takes at most 32 MB."""
+_SAMPLED_ROWS = 100
+"""Enough spectra to show how rough their principal directions are."""
+
+
+def _inner_has(method: str) -> Callable[["Preprocessed"], bool]:
+    return lambda model: hasattr(getattr(model, "estimator_", model.estimator), method)
+
+
+class Preprocessed(MetaEstimatorMixin, BaseEstimator):
+    """Correct spectra, then fit an estimator whose threat is stated for the raw spectra.
+
+    In a plain pipeline, an estimator would take its threat to act on the corrected spectra.
+
+    Parameters
+    ----------
+    steps : str or sequence of str
+        As in `SpectralSteps`.
+    estimator : regressor or classifier
+        Its ``threat``, if it has one, is on the raw columns. A copy is fitted, with the threat
+        that the steps make of it: exactly for linear steps, and to first order for SNV and MSC.
+    columns : sequence of int, str or bool, optional
+        As in `SpectralSteps`.
+    standardize : bool, default=True
+        Whether a `TunedRegressor` sees each corrected column over its standard deviation. This
+        replaces its ``scale``.
+
+    Attributes
+    ----------
+    steps_ : SpectralSteps
+    estimator_ : estimator
+        Its coefficients belong to the corrected columns.
+    """
+
+    def __init__(
+        self,
+        steps: str | Sequence[str],
+        estimator: Estimator,
+        columns: MatrixLike = None,
+        standardize: bool = True,
+    ) -> None:
+        self.steps = steps
+        self.estimator = estimator
+        self.columns = columns
+        self.standardize = standardize
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        groups: MatrixLike = None,
+        times: MatrixLike = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the steps and then the estimator, which gets ``groups`` and ``times`` if it can."""
+        self.steps_ = SpectralSteps(self.steps, self.columns).set_output(transform="default")
+        corrected = self.steps_.fit_transform(X)
+        validate_data(self, X, skip_check_array=True)
+        model = clone(self.estimator)
+        settings = model.get_params(deep=False)
+        if settings.get("threat") is not None:
+            threat = check_threat(settings["threat"]).for_features(
+                corrected.shape[1], column_names(X)
+            )
+            jacobian = self.steps_.fitted_.linearised(as_finite_array(X, "X", ndim=2))
+            model.set_params(
+                threat=threat.unbounded.map(lambda part: _felt(part, jacobian, corrected))
+            )
+        if isinstance(model, TunedRegressor):
+            deviations = column_spread(corrected)
+            model.set_params(scale=deviations if self.standardize else 1.0 * (deviations > 0))
+        for name, values in {"groups": groups, "times": times}.items():
+            if values is not None and has_fit_parameter(model, name):
+                params[name] = values
+        self.estimator_ = model.fit(corrected, y, **params)
+        return self
+
+    def predict(self, X: MatrixLike) -> Any:
+        """Return the estimator's predictions for raw spectra."""
+        return self._apply("predict", X)
+
+    @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: MatrixLike) -> Any:
+        """Return a classifier's scores for raw spectra."""
+        return self._apply("decision_function", X)
+
+    @available_if(_inner_has("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: MatrixLike) -> Any:
+        """Return a classifier's probabilities for raw spectra."""
+        return self._apply("predict_proba", X)
+
+    def score(self, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike = None) -> Any:
+        """Return the estimator's own score for raw spectra."""
+        return self._apply("score", X, y, sample_weight)
+
+    @property
+    def classes_(self) -> Any:
+        """A classifier's labels."""
+        return self.estimator_.classes_
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
+        tags.regressor_tags, tags.classifier_tags = inner.regressor_tags, inner.classifier_tags
+        return tags
+
+    def _apply(self, method: str, X: MatrixLike, *arguments: Any) -> Any:
+        check_is_fitted(self)
+        return getattr(self.estimator_, method)(self.steps_.transform(X), *arguments)
+
+
+def _felt(part: Threat, jacobian: SparsePlusLowRank, corrected: Array) -> Threat:
+    """Return one part of a threat on the raw columns as a threat on the corrected columns."""
+    if part.basis is not None or jacobian.shape[1] <= _MOST_SQUARE_COLUMNS:
+        return part.through(jacobian)
+    return _stand_in(part, jacobian, corrected)
+
+
+def _stand_in(part: Threat, jacobian: SparsePlusLowRank, corrected: Array) -> Threat:
+    """Return a ball on the corrected columns that moves a typical fit as far as ``part`` does."""
+    scale = np.ones(jacobian.shape[1]) if part.scale is None else part.scale
+    ball = replace(part.ball, scale=jacobian.row_norms(scale))
+    # A fit to standardised columns is a mixture of their principal directions.
+    deviations = column_spread(corrected)
+    units = np.where(deviations > 0, deviations, np.inf)
+    standardised = (corrected - corrected.mean(axis=0)) / units
+    coefs = np.linalg.svd(standardised[:_SAMPLED_ROWS], full_matrices=False)[2] / units
+    true, seen = part.max_shift(coefs @ jacobian).sum(), ball.max_shift(coefs).sum()
+    return ball.with_radius(ball.radius * true / seen) if seen else ball
