@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import overparam
-from overparam.models import _registry, _sklearn  # noqa: F401  The latter fills the registry.
+from overparam.models import _model, _registry  # noqa: F401  The former fills the registry.
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-import overparam.attacks._bracket  # noqa: F401  Importing it registers its attack.
+import overparam.attacks._bracket
 import overparam.attacks._ratios  # noqa: F401
 from overparam._memory import require_memory
 from overparam._typing import Array, Mask
