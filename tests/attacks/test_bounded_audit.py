@@ -87,6 +87,12 @@ def test_the_advice_for_a_limited_domain_works(function, lower):
     assert result.worst_error == pytest.approx(np.abs(np.array(ends) - Y).max(axis=0))
 
 
+def test_the_advice_does_not_bound_columns_that_are_negative():
+    rows = X - [0, 0, 0.5]
+    with pytest.raises(ValueError, match=r"bounds lower=np.where\(X.min\(axis=0\) >= 0"):
+        audit(lambda X: np.sqrt(X[:, 0]) + X[:, 2], rows, Y, Threat(radius=0.1))
+
+
 def test_curves_level_off_at_the_bounds():
     model = Ridge(0.1).fit(X, y := X @ [1.0, -1.0, 0.5])
     threat = Threat(radius=0.05, lower=0, upper=1)

@@ -14,7 +14,6 @@ from sklearn.preprocessing import FunctionTransformer
 
 import overparam.models._sklearn
 import overparam.models._spectra  # noqa: F401
-from overparam._options import option
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.models._declared import Linear
@@ -126,22 +125,30 @@ class Model:
     def _remedy(self, values: Array, rows: Indices | None) -> str:
         """Return advice on inputs that the estimator refuses: bounds that it accepts, if any."""
         clean = self.X if rows is None else self.X[rows]
-        cells = self.moving & (True if self.inputs.missing is None else ~self.inputs.missing)
-        least = self.X.min(where=cells, initial=np.inf)
+        known = (
+            self.X if self.inputs.missing is None else np.where(self.inputs.missing, np.nan, self.X)
+        )
+        lows, highs = np.fmin.reduce(known), np.fmax.reduce(known)
+        least = float(np.fmin.reduce(lows[self.moving]))
         trials = {
-            option("lower", 0): (0, np.inf),
-            f"{option('lower', 0)}, {option('upper', 1)}": (0, 1),
-            f"{option('lower', float(least))}, the least value in X": (least, np.inf),
-            "lower=X.min(axis=0), upper=X.max(axis=0)": (self.X.min(axis=0), self.X.max(axis=0)),
+            "lower=0": (0, np.inf),
+            "lower=0, upper=1": (0, 1),
+            "lower=np.where(X.min(axis=0) >= 0, 0, -np.inf)": (
+                np.where(lows >= 0, 0, -np.inf),
+                np.inf,
+            ),
+            f"lower={least!r}, the least value in X": (least, np.inf),
+            "lower=X.min(axis=0), upper=X.max(axis=0)": (lows, highs),
         }
         for advice, (lower, upper) in trials.items():
-            # The corners are tried too: a logarithm takes all that was met, and still fails at 0.
-            ends = np.minimum(lower, clean), np.maximum(upper, clean)
-            corners = [np.where(self.moving & np.isfinite(end), end, clean) for end in ends]
-            with suppress(ValueError), np.errstate(all="ignore"):
-                for table in (np.clip(values, *ends), *corners):
+            if (self.moving & ((lows < lower) | (highs > upper))).any():
+                continue
+            # The ends are tried too: a logarithm takes all that was met, and still fails at 0.
+            ends = [np.where(self.moving & np.isfinite(end), end, clean) for end in (lower, upper)]
+            with suppress(Exception), np.errstate(all="ignore"):
+                for table in (np.where(self.moving, np.clip(values, lower, upper), clean), *ends):
                     self.predict(table, rows)
-                return f"keep them possible with the bounds {advice}"
+                return f"keep them possible by giving the threat the bounds {advice}"
         return "freeze the columns that hold codes, give others bounds, or use a smaller radius"
 
     def agrees(self, observed: Array, expected: Array, inputs: Array | None = None) -> bool:

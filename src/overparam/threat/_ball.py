@@ -89,7 +89,7 @@ class Ball:
         by_norm = np.einsum("ij,ij->i", gains, _fill(gains, caps, self.p))
         return np.asarray(np.min([by_count, by_norm, self.support(gains * (caps > 0))], axis=0))
 
-    def solve_capped(self, gains: Array, caps: Array) -> tuple[Array, Array]:
+    def solve_capped(self, gains: Array, caps: Array, work: float) -> tuple[Array, Array]:
         """Return the best ``z`` that branching finds, and a limit on ``gains @ z``."""
         z = self.capped(gains, caps)
         attained = np.einsum("ij,ij->i", gains, z)
@@ -99,7 +99,7 @@ class Ball:
         # A branch is a row, the entries that it rules out (a cap of 0), and those that it keeps.
         rows = np.flatnonzero(bound > attained * (1 + _CLOSED))
         caps, kept, limits = caps[rows], np.zeros_like(caps[rows], dtype=bool), bound[rows]
-        budget = _BRANCH_ENTRIES + caps.size
+        budget = work * _BRANCH_ENTRIES + caps.size
         for _ in range(_MOST_BRANCHINGS):
             if not len(rows) or (budget := budget - caps.size) < 0:
                 break

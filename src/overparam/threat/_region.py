@@ -94,6 +94,11 @@ class Region:
         values = np.clip(values, np.minimum(self._lower, X), np.maximum(self._upper, X))
         return values if self._markers is None else np.where(self._markers, np.rint(values), values)
 
+    def moved(self, change: Array) -> Array:
+        """Return `admit` of all the rows after a change, with NaN in the missing cells."""
+        values = self.admit(self.X + change)
+        return values if self.missing is None else np.where(self.missing, np.nan, values)
+
     @cached_property
     def widths(self) -> Array:
         """The largest change of each feature, without the bounds."""
@@ -221,28 +226,38 @@ class Region:
         attained = np.einsum("ij,ij->i", coef, change)
         return change, attained, np.where(is_exact, attained, bound)
 
-    def solve(self, coef: Array, rows: Indices) -> tuple[Array, Array, Mask]:
-        """Return the ``z`` of largest ``coef @ change``, a limit on that, and where it is met."""
+    def solve(self, coef: Array, rows: Indices, work: float = 1.0) -> tuple[Array, Array, Mask]:
+        """Return the ``z`` of largest ``coef @ change``, a limit on that, and where it is met.
+
+        ``work`` multiplies the limits on branching and on conic programs.
+        """
         coef = coef if self.missing is None else coef * ~self.missing[rows]
         gains = self.pull_back(coef)
         if self._is_capped:
-            z, bound = self.balls[0].solve_capped(np.abs(gains), self._caps(gains, rows))
+            z, bound = self.balls[0].solve_capped(np.abs(gains), self._caps(gains, rows), work)
             z *= np.sign(gains)
         else:
             z, bound = self.best(gains, rows), self.max_rise(coef, rows)
         tolerance = _SOLVED * self.max_linear(gains)
         if not self.is_separable:
             is_open = bound - np.einsum("ij,ij->i", gains, z) > tolerance
-            self._improve(coef, gains, rows, np.flatnonzero(is_open), z, bound)
+            self._improve(coef, gains, rows, np.flatnonzero(is_open), z, bound, work)
         return z, bound, bound - np.einsum("ij,ij->i", gains, z) <= tolerance
 
     def _improve(
-        self, coef: Array, gains: Array, rows: Indices, chosen: Indices, z: Array, bound: Array
+        self,
+        coef: Array,
+        gains: Array,
+        rows: Indices,
+        chosen: Indices,
+        z: Array,
+        bound: Array,
+        work: float,
     ) -> None:
         """Replace the chosen entries of ``z`` and ``bound`` by those of their conic programs."""
         assert self.room is not None
         depth = sum(1 if ball.columns is not None else len(ball.matrix) for ball in self.balls)
-        budget = _CONIC_WORK
+        budget = work * _CONIC_WORK
         for index in chosen:
             row = rows[[index]]
             room = np.concatenate([-self.room[0][row[0]], self.room[1][row[0]]])

@@ -285,7 +285,7 @@ class Threat:
         return (self,)
 
     def map(self, function: Callable[["Threat"], "Threat"]) -> "Threat":
-        """Return the threat with a function applied to each of its parts."""
+        """Return the threat with a function applied to each part; a sum keeps its own radius."""
         return function(self)
 
     def __add__(self, other: "Threat") -> "Threat":
@@ -419,13 +419,11 @@ class Threat:
     def box(self, X: MatrixLike) -> tuple[Array, Array]:
         """Return values below and above all that each cell of ``X`` can take."""
         region = self._region(X)
-        low, high = region.raw_box
-        return region.admit(region.X + low), region.admit(region.X + high)
+        return region.moved(region.raw_box[0]), region.moved(region.raw_box[1])
 
     def moved(self, X: MatrixLike, change: Array) -> Array:
         """Return ``X`` plus an allowed change, without the rounding that would pass a bound."""
-        region = self._region(X)
-        return region.admit(region.X + change)
+        return self._region(X).moved(change)
 
     def movable(self, n_features: int) -> Mask:
         """Return which features can change, at some radius. Call `for_features` first."""
