@@ -14,6 +14,7 @@ from overparam.preprocessing import (
     FittedSteps,
     SparsePlusLowRank,
     SpectralSteps,
+    axis_positions,
     find_spectrum,
     gram_diagonal_bound,
     parse_steps,
@@ -142,6 +143,14 @@ def test_the_derivative_of_a_flat_stretch_is_exactly_zero():
 )
 def test_the_spectrum_is_found_by_its_names(names, expected):
     assert find_spectrum(names).tolist() == expected
+
+
+def test_the_axis_is_read_from_the_names():
+    assert axis_positions(["NIR.900 nm", "NIR.902.5 nm"]).tolist() == [900, 902.5]
+    assert axis_positions(["-1.5", "-1.25"]).tolist() == [-1.5, -1.25]
+    assert axis_positions(["X1.9", "X1.10"]).tolist() == [9, 10]
+    assert axis_positions(["1", "3", "2"]) is None
+    assert axis_positions(["a", "1"]) is None
 
 
 def test_one_hot_columns_are_never_the_spectrum():

@@ -26,7 +26,7 @@ from overparam.attacks._search import STEPS, Extremes, ascend, explore, offer, s
 from overparam.attacks._task import AttackTask, Found, attack_form
 from overparam.models import Cascade, Form, Ratio, Reach, read_model
 from overparam.preprocessing import gram_diagonal_bound
-from overparam.threat import Ball, Threat, lp_norm
+from overparam.threat import Ball, lp_norm
 
 _CLOSED = 1e-8
 """A bound this near to what is attained, as a share of the shift, leaves nothing to find."""
@@ -191,9 +191,8 @@ class _Climbs:
         falls = -np.sum(divisor.gains(divisor.gradient[rows], rows) * z, axis=1)
         for left in (2 * _NEAR_POLE, -2 * _NEAR_POLE):
             needed = (1 - left) * divisor.size[rows]
-            points = self.task.reach.project(
-                z * (needed / np.maximum(falls, needed))[:, None], rows
-            )
+            shares = needed / np.maximum(falls, needed)
+            points = self.task.reach.project(z * shares[:, None], rows)
             offer(self.extremes, self.values, np.r_[rows, rows + n_rows], np.r_[points, points])
 
     def _off_pole(self, values: Array, inputs: Array, rows: Indices) -> Array:
@@ -236,9 +235,8 @@ class _RatioBracket(_Climbs):
                 curved, width = divisor.curved_gap(gains, bend, z, rows, divisor.reach.balls)
                 # The first may ignore the bounds on the values; the second does not.
                 gap = np.minimum(curved, gap + bend * width**2)
-            gap += (
-                np.maximum(most[rows] - sizes, sizes - least[rows]) * self.swings.sum(axis=0)[rows]
-            )
+            spread = np.maximum(most[rows] - sizes, sizes - least[rows])
+            gap += spread * self.swings.sum(axis=0)[rows]
             self._limit(climbs, before + _over(gap, least[rows]))
             offer(extremes, self.values, climbs, corners)
             climbs = np.intersect1d(climbs[extremes.height[climbs] > before], self.open())
@@ -300,12 +298,11 @@ def _attack_ratio(form: Ratio, task: AttackTask) -> Found:
         b for b in task.reach.balls if b.p == math.inf and b.count == len(b.matrix) <= _SMALL_BOX
     ]
     if boxes and form.divisor is None and not bracket.swings.any():
+        widest = max(boxes, key=lambda box: bracket.divisor.curvatures[box][1].max())
         # The second visit starts from the best corner.
         for _ in range(2):
             if len(bracket.open(_NARROW)):
-                bracket.visit_corners(
-                    max(boxes, key=lambda box: bracket.divisor.curvatures[box][1].max())
-                )
+                bracket.visit_corners(widest)
                 bracket.tighten(bracket.open())
     climbs = bracket.open()
     ascend(extremes, bracket.smooth, climbs, extremes.z[climbs], steps=steps, rtol=_CLOSED)
@@ -326,40 +323,40 @@ def _over(gap: Array, least: Array) -> Array:
 def _attack_cascade(form: Cascade, task: AttackTask) -> Found:
     """Bound the head over a box that holds every output of the ratio, and aim at its extremes."""
     found = _Climbs(form, form.first, task)
-    extremes, reach, inputs = found.extremes, task.reach, form.first.predict(task.inputs)
+    extremes, climbs, rows = found.extremes, found.extremes.climbs, found.extremes.rows
     widths = _output_widths(found.divisor)
     is_bounded = np.isfinite(widths).all(axis=1)
-    scale = widths[is_bounded].max(axis=0, initial=0.0)
-    box = Threat(math.inf, 1.0, scale=scale)
-    inside = Reach(box, inputs)
-    if inside.is_point:
-        lower = upper = form.head.predict(inputs)[:, task.output]
-        inner = Found(np.zeros((len(extremes.z), 0)), lower, upper)
-    else:
-        model = read_model(form.head.predict, inputs, box)
-        inner = attack_form(
-            form.head, replace(task, model=model, form=form.head, inputs=inputs, reach=inside)
-        )
-    climbs, rows = extremes.climbs, extremes.rows
-    moves = inside.raw_change(inner.z)
-    towards = np.divide(np.sign(moves), scale, out=np.zeros_like(moves), where=moves != 0)
+    moves, limits = _attack_in_boxes(form, task, np.where(is_bounded[:, None], widths, 0.0))
+    towards = np.divide(np.sign(moves), widths[rows], out=np.zeros_like(moves), where=moves != 0)
     gains = found.divisor.gains(form.first.gradient(task.inputs[rows], towards), rows)
-    offer(extremes, found.values, climbs, reach.best(gains, rows))
+    offer(extremes, found.values, climbs, task.reach.best(gains, rows))
     if form.is_smooth:
         for starts in (np.zeros_like(extremes.z), extremes.z.copy()):
             ascend(extremes, found.smooth, climbs, starts, steps=STEPS)
         explore(extremes, found.smooth, found.values, climbs, task.rng)
-    elif reach.size <= _FEW_DIRECTIONS:
+    elif task.reach.size <= _FEW_DIRECTIONS:
         search(extremes, found.values, task.rng, stepped=True)
-    if inner.lower is None or inner.upper is None:
+    if limits is None:
         return Found(extremes.z)
-    lower, upper = np.where(is_bounded, [inner.lower, inner.upper], [[-np.inf], [np.inf]])
-    return Found(
-        extremes.z,
-        lower,
-        upper,
-        (extremes.signs * np.r_[lower, upper] <= extremes.height).reshape(2, -1),
-    )
+    lower, upper = np.where(is_bounded, limits, [[-np.inf], [np.inf]])
+    rounding = _ROUNDING * np.max(form.term_sizes(task.inputs) + np.abs(task.clean).max())
+    is_met = extremes.signs * np.r_[lower, upper] <= extremes.height + rounding
+    return Found(extremes.z, lower, upper, is_met.reshape(2, -1))
+
+
+def _attack_in_boxes(form: Cascade, task: AttackTask, widths: Array) -> tuple[Array, Array | None]:
+    """Return the changes of its inputs that move the head most, and its bounds if it has any."""
+    inputs = form.first.predict(task.inputs)
+    reach = Reach.of_boxes(inputs, widths)
+    model = read_model(form.head.predict, inputs, reach.threat)
+    if reach.is_point:
+        return np.zeros_like(np.r_[inputs, inputs]), np.tile(
+            model.prediction[:, task.output], (2, 1)
+        )
+    head = replace(task, model=model, form=form.head, inputs=inputs, reach=reach)
+    found = attack_form(form.head, head)
+    is_proven = found.lower is not None and found.upper is not None
+    return reach.raw_change(found.z), np.array([found.lower, found.upper]) if is_proven else None
 
 
 def _output_widths(divisor: _Divisor) -> Array:

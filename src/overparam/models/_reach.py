@@ -37,6 +37,14 @@ class Reach(Region):
         self.threat, self.jacobian = threat, jacobian
         self.n_inputs = X.shape[1] if jacobian is None else jacobian.shape[0]
 
+    @classmethod
+    def of_boxes(cls, X: Array, widths: Array) -> "Reach":
+        """Return the reach in which each cell of ``X`` moves by at most its own width."""
+        largest = widths.max(axis=0)
+        reach = cls(Threat(math.inf, 1.0, scale=largest, lower=X.min(axis=0) - largest), X)
+        reach.room = reach.room and (-widths, widths)
+        return reach
+
     def change(self, z: Array) -> Array:
         """Return the change of the step's inputs for each row of ``z``."""
         return self.forward(self.raw_change(z))

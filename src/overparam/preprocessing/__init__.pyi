@@ -1,3 +1,4 @@
+from ._columns import axis_positions as axis_positions
 from ._columns import find_spectrum as find_spectrum
 from ._matrices import SparsePlusLowRank as SparsePlusLowRank
 from ._matrices import banded as banded

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from overparam._typing import Indices
+from overparam._typing import Array, Indices
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:e[+-]\d+)?")
 _DIGITS_AND_MARKS = re.compile(r"[\d.,+-]")
@@ -45,18 +45,27 @@ def find_spectrum(names: Sequence[str], frozen: ArrayLike | None = None) -> Indi
     largest = np.array(max(families.values(), key=len, default=[]), dtype=np.intp)
     if len(largest) < _SHORTEST_SPECTRUM and 2 * len(largest) <= len(usable):
         return usable
-    return largest[_axis_order([str(names[column]) for column in largest.tolist()])]
+    axis = [str(names[column]) for column in largest.tolist()]
+    if axis_positions(axis) is not None:
+        return largest
+    return largest[np.argsort(_readings(axis)[0], kind="stable")]
 
 
-def _axis_order(names: list[str]) -> Indices:
-    """Return the order of the numbers in the names, unless they rise or fall already."""
+def axis_positions(names: Sequence[str]) -> Array | None:
+    """Return the numbers in a spectrum's names, if each has one and they only rise or fall."""
+    if len(names) < 2 or not all(map(_NUMBER.search, names)):
+        return None
+    ordered = (each for each in _readings(names) if abs(np.sign(np.diff(each)).mean()) == 1)
+    return next(ordered, None)
+
+
+def _readings(names: Sequence[str]) -> list[Array]:
+    """Return the numbers in the names, read in two ways, the likelier first."""
     # In "X1.9", "X1.10" the stem is no part of the number, but in "1.9", "1.95" it is.
-    stem = re.sub(r"\d+$", "", os.path.commonprefix(names))  # noqa: RUF071  These are no paths.
-    starts = (0, len(stem)) if stem[:1].isdigit() else (len(stem), 0)
-    readings = [np.array([_first_number(name[start:]) for name in names]) for start in starts]
-    if any((np.diff(each) >= 0).all() or (np.diff(each) <= 0).all() for each in readings):
-        return np.arange(len(names))
-    return np.argsort(readings[0], kind="stable")
+    shared = os.path.commonprefix(list(names))  # noqa: RUF071  These are no paths.
+    stem = re.sub(r"\d+$", "", shared)
+    starts = (0, len(stem)) if re.match(r"-?\d|-$", stem) else (len(stem), 0)
+    return [np.array([_first_number(name[start:]) for name in names]) for start in starts]
 
 
 def _first_number(text: str) -> float:

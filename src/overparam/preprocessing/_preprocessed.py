@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import as_finite_array, column_names
-from overparam.estimators import TunedRegressor
 from overparam.preprocessing._matrices import SparsePlusLowRank
 from overparam.preprocessing._transformer import SpectralSteps
 from overparam.threat import Threat, check_threat
@@ -87,7 +86,8 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
             model.set_params(
                 threat=threat.unbounded.map(lambda part: _felt(part, jacobian, corrected))
             )
-        if isinstance(model, TunedRegressor):
+        # Beside a radius, a scale belongs to a ball. In other libraries it is a switch.
+        if {"scale", "threat"} <= settings.keys() and "radius" not in settings:
             deviations = column_spread(corrected)
             model.set_params(scale=deviations if self.standardize else 1.0 * (deviations > 0))
         for name, values in {"groups": groups, "times": times}.items():
