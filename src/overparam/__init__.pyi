@@ -3,12 +3,14 @@ from . import models as models
 from . import theory as theory
 from ._load import load as load
 from .auditing import AuditResult as AuditResult
+from .auditing import ClassifierAudit as ClassifierAudit
 from .auditing import Comparison as Comparison
 from .auditing import LeaveOneOutPath as LeaveOneOutPath
 from .auditing import audit as audit
 from .auditing import compare as compare
 from .auditing import leave_one_out as leave_one_out
 from .auditing import leave_one_out_path as leave_one_out_path
+from .auditing import scorer as scorer
 from .dynamics import NARX as NARX
 from .dynamics import DivergenceWarning as DivergenceWarning
 from .dynamics import NARXAudit as NARXAudit

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from overparam._text import format_number
 from overparam._typing import Array, Indices
 
 TIED_RISK = 1e-9
@@ -54,6 +55,8 @@ class Loss(ABC):
     """The risk itself, on an axis."""
     baseline_label: str
     """What the best model that ignores its input does, such as "predicting the mean"."""
+    is_count: bool = False
+    """Whether each loss is 0 or 1. A risk is then a share of the rows, and may be 0 by chance."""
     floor: float | None = None
     """If set, the loss depends only on whether an output can fall this low. An attack may then
     ignore the highest output, and stop at the first witness or proof that settles a row."""
@@ -81,6 +84,12 @@ class Loss(ABC):
     @abstractmethod
     def radius_of_risk(self, error: Array, unit_shift: Array, risk: float) -> float:
         """Return the radius at which shifts of ``radius * unit_shift`` raise errors to ``risk``."""
+
+    def text(self, reported: float, digits: int = 3) -> str:
+        """Return a reported risk, or a difference of two, as people write it."""
+        if self.is_count:
+            return f"{float(format_number(100 * reported, digits)):g}%"
+        return format_number(reported, digits)
 
     def risk(self, prediction: Array, y: Array) -> float:
         """Return the mean loss of predictions."""
@@ -159,4 +168,82 @@ class SquaredError(Loss):
         return self.error(prediction, y) + shift
 
 
+@dataclass(frozen=True)
+class Misclassification(Loss):
+    """Predictions are `margins`, errors are their negatives, and risks are error rates.
+
+    A margin already says how right an answer is, so only `baseline` looks at the classes.
+    """
+
+    key = "error_rate"
+    label = "error rate"
+    long_label = risk_label = "Error rate"
+    baseline_label = "predicting the majority class"
+    is_count = True
+    floor = 0.0
+
+    def error(self, prediction: Array, y: Array) -> Array:
+        return 0.0 - prediction
+
+    def of_error(self, error: Array) -> Array:
+        return np.asarray(error >= 0, dtype=np.float64)
+
+    def baseline(self, y: Array) -> Array:
+        """Return a margin of 1 on each row of the most common class, and -1 on the others."""
+        classes, counts = np.unique(y, return_counts=True)
+        return np.where(y == classes[counts.argmax()], 1.0, -1.0)
+
+    def reported(self, risk: Array | float) -> Array:
+        return np.asarray(risk)
+
+    def reported_terms(self, losses: Array) -> Array:
+        return losses
+
+    def radius_of_risk(self, error: Array, unit_shift: Array, risk: float) -> float:
+        radii = np.sort(self.radii_of_ties(error, unit_shift), axis=None)
+        return float(radii[max(0, math.ceil(risk * len(radii) * (1 - TIED_RISK)) - 1)])
+
+    def radii_of_ties(self, error: Array, unit_shift: Array) -> Array:
+        """Return the radius from which each answer can be wrong."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(error >= 0, 0.0, -error / unit_shift)
+
+    def shifted_error(self, prediction: Array, shift: Array, y: Array) -> Array:
+        return shift - prediction
+
+
 SQUARED_ERROR = SquaredError()
+MISCLASSIFICATION = Misclassification()
+
+
+def class_scores(scores: Array) -> Array:
+    """Return a column for each class; a lone score is the lead of the second over the first."""
+    scores = scores.reshape(len(scores), -1)
+    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
+
+
+def leads(scores: Array, codes: Indices) -> Array:
+    """Return how far the score of each row's class lies above each other class's.
+
+    The lead over the class itself is infinite. A code of -1 is a class without a score, which
+    loses to all.
+    """
+    scores, rows = class_scores(scores), np.arange(len(codes))
+    with np.errstate(invalid="ignore"):
+        found: Array = scores[rows, codes, None] - scores
+    found[rows, codes] = np.inf
+    found[(codes < 0) | np.isneginf(scores[rows, codes])] = -np.inf
+    return found
+
+
+def margins(scores: Array, codes: Indices) -> Array:
+    """Return each row's least `leads`. The answer is right only if that is above 0.
+
+    Examples
+    --------
+    >>> margins(np.array([[3.0, 1.0, 2.0], [1.0, 1.0, 0.0]]), np.array([0, 0]))
+    array([1., 0.])
+    """
+    if scores.size == len(codes):
+        return np.where(codes < 0, -np.inf, scores.ravel() * (2 * codes - 1) + 0.0)
+    return np.asarray(np.asfortranarray(leads(scores, codes)).min(axis=1))

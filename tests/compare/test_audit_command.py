@@ -36,7 +36,7 @@ def audit(cli, *options, file="train.csv"):
 def test_the_default_run_recommends_and_writes_coefficients_in_the_files_units(cli, table):
     run = cli("audit", "train.csv", "--target", "y", "--repeats", 1, "--jobs", 1)
     assert run.status == 0
-    best = re.search(r"Use the (\S+) model: .* cannot tell it apart from", run.out)[1]
+    best = re.search(r"Use the (\S+) model: .* cannot tell the \1 model apart from", run.out)[1]
     written = pd.read_csv("overparam-audit/coefficients.csv", index_col=0)
     assert written.columns[0] == best
     assert set(written) == {"mean", "min-norm", "ridge", "lasso", "pls", "adversarial"}

@@ -134,8 +134,8 @@ def test_the_verdict_says_how_sure_it_is(data):
     def verdict(**models):
         return op.compare(models, *data, THREAT, 8).verdict
 
-    assert "good model: it clearly" in verdict(poor=Ridge(1e4), good=Ridge())
-    assert "cannot tell it apart from b" in verdict(a=Ridge(), b=Ridge())
+    assert "good model, which clearly" in verdict(poor=Ridge(1e4), good=Ridge())
+    assert "cannot tell the a model apart from b" in verdict(a=Ridge(), b=Ridge())
     assert "Use none" in op.compare(MODELS, *data, op.Threat(radius=9)).verdict
     assert "not clearly better than predicting the mean" not in verdict(good=Ridge())
     weak = op.compare(MODELS, *data, op.Threat(radius=0.5)).verdict
@@ -149,7 +149,7 @@ def test_the_verdict_names_a_sharper_but_brittle_model_and_its_limit(data):
     models = {"mean": DummyRegressor(), "light": Ridge(1e-3)}
     verdict = op.compare(models, *data, op.Threat(radius=5), 8).verdict
     assert verdict.startswith("Use the mean model: under this threat nothing")
-    assert "On clean inputs light is better" in verdict
+    assert "On clean inputs the light model is better" in verdict
     limit = 5 * float(re.search(r"within (\S+)%", verdict)[1]) / 100
     for factor, best in (0.9, "light"), (1.1, "mean"):
         assert op.compare(models, *data, op.Threat(radius=factor * limit), 8).best == best

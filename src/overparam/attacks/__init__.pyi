@@ -3,6 +3,8 @@ from ._attack import WorstCase as WorstCase
 from ._attack import attack as attack
 from ._bracket import bracket_features as bracket_features
 from ._bracket import lipschitz_bounds as lipschitz_bounds
+from ._margins import affine_margins as affine_margins
+from ._margins import attack_classifier as attack_classifier
 from ._task import AttackTask as AttackTask
 from ._task import Budget as Budget
 from ._task import Found as Found

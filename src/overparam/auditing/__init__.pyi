@@ -1,4 +1,5 @@
 from ._audit import audit as audit
+from ._classifier_result import ClassifierAudit as ClassifierAudit
 from ._compare import compare as compare
 from ._comparison import Comparison as Comparison
 from ._fold_fits import fitted_copy as fitted_copy
@@ -6,3 +7,4 @@ from ._leave_one_out import LeaveOneOutPath as LeaveOneOutPath
 from ._leave_one_out import leave_one_out as leave_one_out
 from ._leave_one_out import leave_one_out_path as leave_one_out_path
 from ._result import AuditResult as AuditResult
+from ._scorer import scorer as scorer

@@ -1,22 +1,20 @@
 """The worst-case error of a user's own fitted model."""
 
-from dataclasses import dataclass
+import reprlib
+from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
-from overparam._memory import require_memory
 from overparam._typing import Array, Estimator, MatrixLike
-from overparam._validation import as_finite_array, check_count, check_row_counts, target_names
-from overparam.attacks import Gradient, attack
-from overparam.auditing._result import AuditResult, LinearGrowth
-from overparam.losses import SQUARED_ERROR, Interval, Loss
-from overparam.models import Model, read_model
-from overparam.threat import Threat, check_threat
-
-_REPEATABLE = 1e-6
-"""Threads may sum in another order, which in single precision moves a prediction by this share."""
+from overparam._validation import target_names
+from overparam.attacks import Gradient
+from overparam.auditing._classifier_result import ClassifierAudit
+from overparam.auditing._result import AuditResult
+from overparam.auditing._subject import ClassSubject, read_subject
+from overparam.jobs import Progress
+from overparam.models import Model
+from overparam.threat import Threat
 
 
 def audit(
@@ -25,36 +23,52 @@ def audit(
     y: MatrixLike,
     threat: Threat,
     *,
+    task: str = "auto",
     gradient: Gradient | None = None,
     seed: int = 0,
+    budget: float = 1.0,
+    n_jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> AuditResult:
     """Find the inputs within a threat on which a fitted model errs most.
 
-    Affine models are solved exactly. Random features and RBF kernel machines get an attack and a
-    proven upper bound. Any other model gets a search, and its figure means "at least"; wrap a
-    step that you know to be linear in `Linear`. In every case the figure is what the model's own
-    ``predict`` gives on the returned inputs.
+    Affine models and ensembles of trees are solved exactly. Networks, random features and RBF
+    kernel machines get an attack and a proven upper bound. Any other model gets a search, and its
+    figure means "at least"; wrap a step that you know to be linear in `Linear`. In every case the
+    figure is checked against what the model itself gives on the returned inputs.
 
     Parameters
     ----------
-    model : fitted regressor or callable
+    model : fitted regressor, classifier or callable
         Anything with a ``predict`` method, or a function from rows to predictions.
     X : array or DataFrame of shape (n_samples, n_features)
         Raw inputs, as the model takes them. Missing cells, and columns of text, categories or
         dates, never change.
     y : array of shape (n_samples,) or (n_samples, n_targets)
-        The true values.
+        The true values, or class labels of any type.
     threat : Threat
-        The allowed changes, in the units of ``X``.
+        The allowed changes, in the units of ``X``. Measured samples that the model holds among
+        its parameters are left out. If it holds them all, the figure means "at least".
+    task : {"auto", "regress", "classify"}, default="auto"
+        Estimators say which they are. A function or a PyTorch module needs ``"classify"`` if it
+        returns a score for each class, one score that is positive for the second class, or labels.
     gradient : callable, optional
-        Maps rows to the gradients of their predictions, of shape (n_samples, n_features) or
-        (n_samples, n_targets, n_features). It speeds up the search.
+        Maps rows to the gradients of their predictions or scores, of shape (n_samples, n_features)
+        or (n_samples, n_outputs, n_features). It speeds up the search.
     seed : int, default=0
         Seeds the random starts of the search.
+    budget : float, default=1
+        Multiplies the work that a proof may do, counted in steps so that results repeat. Rows
+        that use it up are bracketed.
+    n_jobs : int, optional
+        The cores for a proof, as in joblib.
+    progress : callable, optional
+        A long attack calls it with the number of finished pieces and their total.
 
     Returns
     -------
     AuditResult
+        For a classifier, a `ClassifierAudit`, whose risks are error rates.
 
     Examples
     --------
@@ -63,65 +77,33 @@ def audit(
     >>> audit(model, [[0.5]], [1.5], Threat(radius=0.1))
     AuditResult(RMSE 0.5, worst case 0.7 under linf 0.1; exact: the model is affine)
     """
-    targets, loss = as_finite_array(y, "y", ndim=(1, 2)).copy(), SQUARED_ERROR
-    seed = check_count(seed, "seed", low=0)
-    if gradient is not None and not callable(gradient):
-        raise ValueError("gradient is not a function; give one that maps rows to their gradients.")
-    read = read_model(model, X, check_threat(threat))
-    _check_targets(targets, read)
-    require_memory(
-        8.0 * read.X.size * read.prediction.shape[1],
-        "Holding the attacked inputs",
-        "audit fewer rows or targets at a time",
-    )
-    found = attack(read, targets, loss=loss, gradient=gradient, seed=seed)
-    prediction = read.prediction.reshape(targets.shape).copy()
-    return AuditResult(
-        threat=threat,
-        method=found.method,
-        loss=loss,
-        y=targets,
-        prediction=prediction,
-        interval=found.interval,
-        interval_at=_Reattack(read, targets, loss, gradient, seed)
-        if found.unit_shift is None
-        else LinearGrowth(prediction, found.unit_shift),
-        X_adv=_presented(read, found.X_adv),
-        contributions=found.contributions(),
-        coef=found.coef[0] if found.coef is not None and targets.ndim == 1 else found.coef,
-        feature_names=read.inputs.names,
-        target_names=target_names(y),
-        index=X.index if isinstance(X, pd.DataFrame) else None,
-        as_given=read.inputs.as_given,
-    )
-
-
-@dataclass(eq=False)
-class _Reattack:
-    """The same attack at other radii."""
-
-    model: Model
-    y: Array
-    loss: Loss
-    gradient: Gradient | None
-    seed: int
-
-    def __call__(self, radius: float) -> Interval:
-        now, then = self.model.predict(self.model.X), self.model.prediction
-        if now.shape != then.shape or np.abs(now - then).max() > _REPEATABLE * np.abs(then).max():
-            raise ValueError(
-                "The model no longer gives the predictions that were audited, because it or X has "
-                "changed or it predicts at random; call audit again."
-            )
-        options = {"loss": self.loss, "gradient": self.gradient, "seed": self.seed}
-        return attack(self.model, self.y, radius=radius, **options).interval  # type: ignore[arg-type]
-
-    def __getstate__(self) -> bytes:
-        # The model may be a lambda, or hold one, which pickle alone cannot store.
-        return bytes(cloudpickle.dumps(vars(self)))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
+    effort: dict[str, Any] = {"budget": budget, "n_jobs": n_jobs, "progress": progress}
+    subject = read_subject(model, X, y, threat, task=task, gradient=gradient, seed=seed, **effort)
+    if isinstance(subject, ClassSubject):
+        _check_labels(subject)
+    found, read = subject.attack(), subject.model
+    fields: dict[str, Any] = {
+        "threat": subject.threat,
+        "method": found.method,
+        "is_seen": subject.is_seen,
+        "loss": subject.loss,
+        "interval": found.interval,
+        "interval_at": subject.growth(found),
+        "X_adv": _presented(read, found.X_adv),
+        # Only an affine model's can wait: the others need the estimator, which may change.
+        "added": found.contributions if found.unit_shift is not None else found.contributions(),
+        "coef": found.coef,
+        "feature_names": read.inputs.names,
+        "target_names": target_names(y),
+        "index": X.index if isinstance(X, pd.DataFrame) else None,
+        "as_given": read.inputs.as_given,
+    }
+    if isinstance(subject, ClassSubject):
+        classes, scores = subject.classifier.classes, read.prediction.copy()
+        return ClassifierAudit.of(classes, subject.codes, scores, **fields)
+    if found.coef is not None and subject.y.ndim == 1:
+        fields["coef"] = found.coef[0]
+    return AuditResult(y=subject.y, prediction=subject.clean.copy(), **fields)
 
 
 def _presented(model: Model, X_adv: Array) -> MatrixLike:
@@ -131,11 +113,10 @@ def _presented(model: Model, X_adv: Array) -> MatrixLike:
     return X_adv if model.inputs.missing is None else np.where(model.inputs.missing, np.nan, X_adv)
 
 
-def _check_targets(y: Array, model: Model) -> None:
-    n_samples, n_outputs = model.prediction.shape
-    check_row_counts(n_samples, len(y))
-    if y[0].size != n_outputs:
+def _check_labels(subject: ClassSubject) -> None:
+    if subject.codes.min() < 0:
+        label, known = subject.labels.tolist()[subject.codes.argmin()], subject.classifier.classes
         raise ValueError(
-            f"The model predicts {n_outputs} target(s) but y has {y[0].size}; "
-            "give one column for each of the model's outputs."
+            f"y has the class {label!r}, but the model knows only {reprlib.repr(known.tolist())}; "
+            "give the labels that it was trained on, or drop those rows."
         )

@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtr
 from scipy.stats import rankdata
 
+from overparam._arrays import EPS
+from overparam._rounding import centred
 from overparam._typing import Array, Indices
+from overparam.auditing._classifier_result import RATES, answers, rates_by_class
+from overparam.auditing._held_out import HeldOutErrors
 from overparam.auditing._uncertainty import Blocks
-from overparam.losses import Loss
+from overparam.losses import SQUARED_ERROR, Loss, margins
 from overparam.splits import FoldPlan
+from overparam.threat import lp_norm
 
 _SHARED_TRAINING = 2.0
 """Two rows in different folds each train the other's model, which can double the variance."""
@@ -19,6 +25,9 @@ _FEWEST_RUNS = 10
 """Serial rows are judged in runs as long as their dependence, but in no fewer runs than this."""
 _DECIMALS = 10
 """Beyond these, a share of the largest value is rounding, and has no sign or rank."""
+_PREDICTION_STEPS = 16
+"""The rounding of a prediction, in steps of the precision of the largest target."""
+_SAME_PREDICTION = 1e-10
 _FEWEST_CHANGES = 6
 _TREND_DEGREE = 3
 _SHARE_OF_TREND = 0.5
@@ -58,7 +67,7 @@ class Baseline:
         else:
             constants = np.array([loss.baseline(y[train]) for train in plan.trains])
         units, series = dependence.places[rows], None
-        inflation = 1.0 if is_forward or len(plan) == 1 else _SHARED_TRAINING
+        inflation = 1.0 if is_forward or plan.is_one_split else _SHARED_TRAINING
         if dependence.is_serial and is_forward:
             if dependence.groups_overlap:
                 order = np.lexsort((dependence.times[rows], folds))
@@ -66,7 +75,7 @@ class Baseline:
                 order = np.unique(units, return_index=True)[1]
                 units = units // max(1, min(dependence.reach, len(order) // _FEWEST_RUNS))
             series = np.array([order, folds[order]])
-        elif len(plan) > 1:
+        elif not plan.is_one_split:
             # Bartlett's factor, for dependence that a short table can neither show nor rule out.
             inflation *= (1 + dependence.doubt) / (1 - dependence.doubt)
         blocks, leaks = Blocks.of_rows(units, inflation), dependence.is_serial and not is_forward
@@ -76,6 +85,32 @@ class Baseline:
     def errors(self) -> Array:
         """The error on each test row, which no attack changes."""
         return self.loss.error(self.prediction, self.y)
+
+    @property
+    def y_rounding(self) -> float:
+        """The error that rounding alone gives a prediction."""
+        largest = np.asarray(np.abs(self.y).max())
+        return float(self.loss.error(largest * (1 + _PREDICTION_STEPS * EPS), largest))
+
+    def is_model(self, errors: HeldOutErrors, rounding: float) -> bool:
+        """Return whether a model is this baseline, on every fold."""
+        return bool(np.abs(errors.worst - self.errors).max() <= rounding)
+
+    def statistics(self, errors: HeldOutErrors, folds: Indices) -> dict[str, float]:
+        """Return the R², correlation and bias of clean predictions, as means over the targets."""
+        y, prediction = self.y, errors.prediction
+        ours, theirs = centred(y)[0], centred(prediction)[0]
+        spread, moved, missed = (lp_norm(each.T, 2) for each in (ours, theirs, errors.clean))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r2 = np.where(spread > 0, 1 - (missed / spread) ** 2, np.nan)
+            correlation = ((ours / spread) * (theirs / moved)).sum(axis=0).clip(-1, 1)
+        # A mean differs from fold to fold, and always against the rows that were left out.
+        is_constant = self.is_model(errors, _SAME_PREDICTION * float(spread.max()))
+        return {
+            "r2": float(r2.mean()),
+            "correlation": math.nan if is_constant else float(correlation.mean()),
+            "bias": float(np.mean(prediction - y)),
+        }
 
     def shows_signal(self, prediction: Array, level: float) -> bool:
         """Return whether predictions follow the targets beyond chance, at a one-sided level.
@@ -100,6 +135,79 @@ class Baseline:
         return bool(ours < _SHARE_OF_TREND * trend)
 
 
+@dataclass(frozen=True, eq=False)
+class Majority(Baseline):
+    """The most common class.
+
+    ``y`` marks each row's class, in a column for each, and ``prediction`` has each class's share
+    of the fold's training rows.
+    """
+
+    @classmethod
+    def of(cls, y: Array, plan: FoldPlan, loss: Loss) -> Self:
+        marks = 1.0 * (y[:, None] == np.arange(y.max() + 1))
+        return super().of(marks, plan, SQUARED_ERROR)
+
+    @property
+    def codes(self) -> Indices:
+        """The class of each test row."""
+        return np.asarray(self.y.argmax(axis=1))
+
+    @property
+    def errors(self) -> Array:
+        """Those of each fold's majority, or of the tested rows' if that is right more often.
+
+        Among classes of one size, leaving a row out puts its class in the minority. Any model
+        would beat a majority that is always wrong.
+        """
+        choices = self.prediction.argmax(axis=1), self.y.sum(axis=0).argmax()
+        return np.where(max((self.codes == each for each in choices), key=np.sum), -1.0, 1)[:, None]
+
+    @property
+    def y_rounding(self) -> float:
+        return 0.0
+
+    def is_model(self, errors: HeldOutErrors, rounding: float) -> bool:
+        shares = np.take_along_axis(self.prediction, errors.prediction.argmax(axis=1)[:, None], 1)
+        is_majority = (shares[:, 0] >= self.prediction.max(axis=1) - _SAME_PREDICTION).all()
+        return bool(is_majority) and np.array_equal(errors.clean, errors.worst)
+
+    def statistics(self, errors: HeldOutErrors, folds: Indices) -> dict[str, float]:
+        """Return the balanced error rates, and the AUC of each class against the rest, averaged."""
+        classes, rates = np.arange(self.y.shape[1]), (errors.clean, errors.worst, errors.upper)
+        balanced = rates_by_class(classes, self.codes, rates)[list(RATES)].mean()
+        leads = (margins(errors.prediction, np.full(len(folds), each)) for each in classes)
+        aucs = [
+            auc
+            for y, lead in zip(self.y.T, leads, strict=True)
+            if (auc := _auc(y, lead, folds)) >= 0
+        ]
+        return {name.replace("error", "balanced_error"): balanced[name] for name in RATES} | {
+            "auc": 0.5 if self.is_model(errors, 0.0) else float(np.mean(aucs or math.nan))
+        }
+
+    def shows_signal(self, prediction: Array, level: float) -> bool:
+        """Return whether the answers agree with the classes more than their shares explain."""
+        marks = np.eye(self.y.shape[1])[answers(prediction, self.codes)]
+        if self.series is not None:
+            return super().shows_signal(marks, level)
+        terms = ((self.y - self.y.mean(axis=0)) * (marks - marks.mean(axis=0))).sum(axis=1)
+        return _chance(terms, self.blocks, mean=0.0) < level
+
+
+def _auc(is_positive: Array, scores: Array, folds: Indices) -> float:
+    """Return the share of pairs that scores put in order; NaN without pairs.
+
+    The scores of different fits need not be on one scale, so pairs lie within a fold if any do.
+    """
+    for labels in (folds, 0 * folds):
+        positives, sizes = np.bincount(labels, is_positive), np.bincount(labels)
+        if pairs := positives @ (sizes - positives):
+            ranks = pd.Series(scores).groupby(labels).rank().to_numpy()
+            return float((ranks @ is_positive - positives @ (positives + 1) / 2) / pairs)
+    return math.nan
+
+
 def _chance_of_shared_changes(ours: Array, theirs: Array) -> float:
     """Return the p-value that two series of changes agree.
 
@@ -115,9 +223,9 @@ def _chance_of_shared_changes(ours: Array, theirs: Array) -> float:
     )
 
 
-def _chance(terms: Array, blocks: Blocks) -> float:
+def _chance(terms: Array, blocks: Blocks, mean: float | None = None) -> float:
     """Return the one-sided p-value that terms have a positive mean."""
-    error = blocks.standard_error(terms)
+    error = blocks.standard_error(terms, mean)
     return float(stdtr(blocks.count - 1, -terms.mean() / error)) if 0 < error < math.inf else 1.0
 
 

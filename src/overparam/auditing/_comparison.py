@@ -1,43 +1,40 @@
 """The outcome of a comparison, and what it means for the choice of a model."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from overparam._arrays import EPS
-from overparam._options import option
-from overparam._text import format_number, join_words
 from overparam._typing import Array, DataFrame, Indices
 from overparam._validation import as_non_negative, check_choice
 from overparam.auditing._baseline import Baseline
-from overparam.auditing._fold_fits import HeldOutErrors
-from overparam.auditing._result import default_radii
+from overparam.auditing._classifier_result import answers, confusion, rates_by_class
+from overparam.auditing._fold_fits import FoldFits
+from overparam.auditing._growth import (
+    ATTACK_TOLERANCE,
+    FORMULA_TOLERANCE,
+    crossing_radius,
+    default_radii,
+)
+from overparam.auditing._held_out import RUNGS, HeldOutErrors
+from overparam.auditing._standings import Standing, Standings
 from overparam.auditing._uncertainty import Blocks, Estimate
+from overparam.auditing._verdict import verdict
 from overparam.losses import Loss
 from overparam.plots import plot_comparison, plot_radius_curves
+from overparam.splits import FoldPlan
 from overparam.threat import Threat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Standing = Literal["best", "tied", "not clearly worse", "worse"]
-
 _RISKS = ("risk", "adversarial_risk", "adversarial_risk_upper")
-_TIE = 0.005
-"""Errors within this share of each other agree to nearly the three digits that are printed."""
-_FAR_WORSE = 5.0
-_FEWEST_FOR_FAR_WORSE = 5
-"""On so many rows, chance makes an error five times another about once in 600."""
-_SOLVER_ERROR = 1e-10
-"""Fits that are the same in theory differ by up to this share of the baseline's error."""
-_PREDICTION_STEPS = 16
-"""The rounding of a prediction, in steps of the precision of the largest target."""
+_STEP, _MOST_STEPS = math.sqrt(2), 24
+"""Advice is tried at radii this far apart, out to some 4,000 times the given one either way."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,15 +45,11 @@ class Comparison:
     ----------
     threat : Threat
     loss : Loss
-        It names the columns of `table`; squared error gives ``rmse``.
+        It names the columns of `table`: ``rmse`` for regressors, ``error_rate`` for classifiers.
     errors : dict
-        Each model's errors on the test rows of every fold, in order.
-    rows, fold_of_row : ndarray of int
-        The position in ``X`` of each of those test rows, and its fold.
-    scheme : {"shuffled", "time", "leave-one-out", "given"}
-        How the folds were made.
+        Each model's errors on the test rows of every fold, in order; see `held_out`.
     assessment : str
-        The same in words, such as "on 5 folds of the 60 distinct rows, shuffled once".
+        The folds in words, such as "on 5 folds of the 60 distinct rows, shuffled once".
     failures : dict
         Why each model that is missing from the table could not be fitted or audited.
     confidence : float
@@ -68,80 +61,103 @@ class Comparison:
     threat: Threat
     loss: Loss
     errors: dict[str, HeldOutErrors]
-    rows: Indices
-    fold_of_row: Indices
-    scheme: str
+    fits: FoldFits
     assessment: str
     blocks: Blocks
     baseline: Baseline
     failures: dict[str, str]
     confidence: float
+    target_names: tuple[str, ...] | None = None
     in_time_order: "Comparison | None" = None
 
-    @cached_property
+    @property
+    def plan(self) -> FoldPlan:
+        """The folds. A single split is listed once for each share of the measured samples."""
+        return self.fits.plan
+
+    @property
+    def rows(self) -> Indices:
+        """The position in ``X`` of the test rows of every fold, in order."""
+        return self.plan.rows
+
+    @property
+    def fold_of_row(self) -> Indices:
+        """The fold of each of `rows`."""
+        return self.plan.fold_of_row
+
+    @property
+    def scheme(self) -> str:
+        """How the folds were made: "shuffled", "time", "leave-one-out" or "given"."""
+        return self.plan.scheme
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The sorted classes, if the models are classifiers."""
+        return self.fits.task.classes
+
+    @property
+    def unseen_measurements(self) -> bool:
+        """Whether each fold kept some measured samples from its fits, and was scored on those."""
+        return self.fits.deal.unseen is not None
+
+    @property
     def baseline_losses(self) -> Array:
-        """The loss of predicting the training mean, on each test row."""
-        return self._row_losses(self.baseline.errors)
+        """The loss of predicting the training mean, or the majority class, on each test row."""
+        return self._judged.baseline_losses
 
     @property
     def baseline_risk(self) -> float:
-        """The held-out risk of predicting the training mean."""
+        """The mean of `baseline_losses`."""
         return float(self.baseline_losses.mean())
 
     def difference(self, first: str, second: str, metric: str | None = None) -> Estimate:
         """Return ``first``'s error minus ``second``'s, paired.
 
-        ``metric`` is ``"adversarial_rmse"``, the default, or ``"rmse"``. Against a model that
-        predicts the mean, the interval is that of `above_the_mean`.
+        ``metric`` is ``"adversarial_rmse"``, the default, or ``"rmse"``; for classifiers, the
+        error rates. Against a model that predicts the mean, the interval is `above_the_mean`'s.
         """
-        if check_choice(second, "model", list(self.errors)) in self._baselines:
-            return self.above_the_mean(first, metric)
-        if check_choice(first, "model", list(self.errors)) in self._baselines:
-            return -self.above_the_mean(second, metric)
-        terms = self._terms(first, metric), self._terms(second, metric)
-        return self.blocks.difference(*terms, self.confidence, self._rounding)
+        side = self._side(metric)
+        return self._judged.difference((self._name(first), side), (self._name(second), side))
 
     def above_the_mean(self, model: str, metric: str | None = None) -> Estimate:
-        """Return a model's error minus that of predicting the mean.
+        """Return a model's error minus that of predicting the mean, or the majority class.
 
         The interval is widened for the number of models, since the best of them is reported.
         """
-        terms = self._terms(model, metric), self.loss.reported_terms(self.baseline_losses)
-        return self.baseline.blocks.difference(*terms, self.selection_confidence, self._rounding)
+        return self._judged.above_baseline(self._name(model), self._side(metric))
 
     @property
     def selection_confidence(self) -> float:
         """The level at which no upper end, of all the models', errs beyond ``1 - confidence``."""
-        return 1 - 2 * (1 - self.confidence) / max(2, len(self.errors) - len(self._baselines))
+        return self._judged.selection_confidence
 
-    @cached_property
+    @property
     def best(self) -> str:
-        """The model of least adversarial risk; among equals, the one given first."""
-        least = min(map(self._size, self.errors)) + self._rounding
-        return next(name for name in self.errors if self._size(name) <= least)
+        """The model of least adversarial risk; among equals, the one given first.
 
-    @cached_property
+        If that risk is not exact, a model with a lower proven bound goes first, provided that it
+        is clearly better than the mean and not clearly above that risk.
+        """
+        return self._judged.best
+
+    @property
     def standings(self) -> dict[str, Standing]:
         """Each model, best first, as "best", "tied", "not clearly worse" or "worse".
 
-        A model is tied if its worst case is within half a percent of the best. It is worse if
-        the difference is significant, or if its worst case is five times the best.
+        A model is tied if its worst case is within half a percent of the best. It is worse if its
+        attained error is significantly above the best model's bound, or five times as high.
         """
-        others = sorted((name for name in self.errors if name != self.best), key=self._rank)
-        return {name: self._standing(name) for name in (self.best, *others)}
+        return dict(self._judged.standings)
 
     @property
     def tied(self) -> tuple[str, ...]:
         """The other models whose worst case the data cannot tell from that of `best`."""
-        return tuple(name for name, word in self.standings.items() if word not in ("best", "worse"))
+        return self._judged.tied
 
-    @cached_property
+    @property
     def beats_baseline(self) -> bool:
         """Whether the data show that `best` does better under the threat than the mean."""
-        if self.baseline.folds_leak:
-            is_confirmed = self.in_time_order is not None and self.in_time_order.beats_baseline
-            return is_confirmed and self._is_ahead(self.best)
-        return self._is_surely_ahead(self.best)
+        return self._judged.beats_baseline
 
     @property
     def recommended(self) -> str | None:
@@ -150,20 +166,17 @@ class Comparison:
         It is `best` if that beats the mean, or if it has the lower worst case and its predictions
         follow the target beyond chance. Otherwise it is the model that predicts the mean.
         """
-        if self._best_is_of_use:
-            return self.best
-        return next((name for name in self._baselines if self.standings[name] != "worse"), None)
+        return self._judged.recommended
 
     @property
     def needs_time_order(self) -> bool:
         """Whether `best` seems of use, on folds that mix rows with their neighbours."""
-        return self.baseline.folds_leak and self._seems_of_use
+        return self.baseline.folds_leak and self._judged.seems_of_use
 
     @property
     def verdict(self) -> str:
         """Which model to use and how sure that is, in plain words."""
-        parts = self._recommendation(), self._doubts(), self._notes_on_time(), self._cautions()
-        return " ".join(itertools.chain(*parts))
+        return verdict(self._judged, self.fits, self._break_even_radius, self.failures)
 
     @property
     def table(self) -> DataFrame:
@@ -171,41 +184,141 @@ class Comparison:
         return self._table.copy()
 
     @property
+    def ranking(self) -> DataFrame:
+        """`table` with the best model first, and each model's ``rank`` and ``standing``."""
+        standings = pd.Series(self.standings).rename_axis("model")
+        front = pd.DataFrame({"rank": range(1, len(standings) + 1), "standing": standings})
+        return front.join(self._table)
+
+    @property
     def folds(self) -> DataFrame:
         """A line per model and fold: ``n_test`` and the three risks."""
-        sizes = np.bincount(self.fold_of_row)
-        tables = [
-            pd.DataFrame(
-                {"model": name, "fold": np.arange(len(sizes)), "n_test": sizes}
-                | {risk: np.bincount(self.fold_of_row, each) / sizes for risk, each in by.items()}
+        sizes, lines = np.bincount(self.fold_of_row), []
+        for name in self.errors:
+            risks = {
+                risk: np.bincount(self.fold_of_row, losses) / sizes
+                for risk, losses in self._risks(name).items()
+            }
+            lines.append(
+                pd.DataFrame({"model": name, "fold": range(len(sizes)), "n_test": sizes} | risks)
             )
-            for name, by in self._losses.items()
-        ]
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(lines, ignore_index=True)
 
-    def curve(self, radii: ArrayLike | None = None) -> DataFrame:
-        """Return each affine model's adversarial risk by radius, with the fits held as they are.
+    def held_out(self, model: str | None = None) -> DataFrame:
+        """Return what a model gave on each row while that row was held out.
 
-        By default the radii run from 0 to four times the threat's.
+        Parameters
+        ----------
+        model : str, optional
+            By default, `best`.
+
+        Returns
+        -------
+        DataFrame
+            A line per row, repeat and target, in that order: ``row`` (its position in ``X``),
+            ``repeat``, ``fold``, ``target``, ``y``, ``prediction``, ``error``, ``worst_error``,
+            ``worst_error_upper`` and ``exact``. A classifier's errors are minus its margins, so
+            they are wrong from 0 up; with two classes, ``score`` is the lead of the second.
         """
-        given = default_radii(self.threat.radius) if radii is None else radii
-        sizes = as_non_negative(given, "radii")
-        lines = [
-            (name, size, self.loss.risk_of(self.errors[name].clean + size * unit_shift))
-            for name, unit_shift in self._unit_shifts().items()
-            for size in sizes.tolist()
-        ]
-        return pd.DataFrame(lines, columns=["model", "radius", "adversarial_risk"])
+        errors, y = self.errors[self._name(model)], self.fits.task.y[self.rows]
+        count, values = errors.clean.shape[1], {"y": y, "prediction": errors.prediction}
+        if self.classes is not None:
+            values = {
+                "y": self.classes[y],
+                "prediction": self.classes[answers(errors.prediction, y)],
+            }
+            if len(self.classes) == 2:
+                values["score"] = np.diff(errors.prediction)
+        values |= {
+            "error": errors.clean,
+            "worst_error": errors.worst,
+            "worst_error_upper": errors.upper,
+            "exact": self.loss.of_error(errors.worst) == self.loss.of_error(errors.upper),
+        }
+        repeats = pd.Series(self.rows).groupby(self.rows).cumcount().to_numpy()
+        places = {"row": self.rows, "repeat": repeats, "fold": self.fold_of_row}
+        table = pd.DataFrame(
+            {name: each.repeat(count) for name, each in places.items()}
+            | {"target": list(self.target_names or range(count)) * len(y)}
+            | {name: each.ravel() for name, each in values.items()}
+        )
+        return table.sort_values("row", kind="stable", ignore_index=True)
+
+    def by_class(self, model: str | None = None) -> DataFrame:
+        """Return a classifier's error rates on each class; ``n_rows`` counts every repeat."""
+        errors = self.errors[self._name(model)]
+        return rates_by_class(
+            *self._classes_and_codes(), (errors.clean, errors.worst, errors.upper)
+        )
+
+    def confusion(self, model: str | None = None) -> DataFrame:
+        """Return a classifier's clean answers by true class, counted over all repeats."""
+        classes, codes = self._classes_and_codes()
+        return confusion(classes, codes, answers(self.errors[self._name(model)].prediction, codes))
+
+    def curve(self, radii: ArrayLike | None = None, *, attack: bool = False) -> DataFrame:
+        """Return each model's adversarial risk and its bound by radius, without tuning it anew.
+
+        Affine models follow a formula. The others are not attacked again: their worst changes
+        were also tried at 1/4, 1/2, 2 and 4 times the radius, which gives a risk that is attained.
+
+        Parameters
+        ----------
+        radii : array-like, optional
+            By default from 0 to four times the threat's; for a model that is not affine, only
+            the multiples above.
+        attack : bool, default=False
+            Refit the models that are not affine, and attack them at each radius.
+
+        Returns
+        -------
+        DataFrame
+            ``model``, ``radius``, ``adversarial_risk`` and ``adversarial_risk_upper``.
+        """
+        radius, lines = self._radius, []
+        for name, errors in self.errors.items():
+            default = default_radii(radius) if errors.is_affine else radius * RUNGS
+            sizes = as_non_negative(default if radii is None else radii, "radii")
+            found = (
+                self._attacked_anew(name, sizes) if attack else [self._at(name, r) for r in sizes]
+            )
+            lines += [
+                (name, size, *map(self.loss.risk_of, pair))
+                for size, pair in zip(sizes.tolist(), found, strict=True)
+            ]
+        return pd.DataFrame(lines, columns=["model", "radius", *_RISKS[1:]])
 
     @property
     def break_even_radii(self) -> dict[str, float]:
-        """The radius from which each affine model is worse than predicting the mean."""
-        return {
-            name: self.loss.radius_of_risk(self.errors[name].clean, unit_shift, self.baseline_risk)
-            if self._size(name, self.loss.key) < self._baseline_size - self._rounding
-            else 0.0
-            for name, unit_shift in self._unit_shifts().items()
-        }
+        """The radius from which each affine model is no better than predicting the mean."""
+        radii = {name: self._break_even_radius(name) for name in self.errors}
+        return {name: radius for name, radius in radii.items() if radius is not None}
+
+    @cached_property
+    def advice_radii(self) -> tuple[float, float] | None:
+        """The range of radii, around the threat's, over which `recommended` remains the advice.
+
+        Within it no model is clearly better, and the lead over the mean stays as clear as it is
+        at the threat's radius. The fits are held as they are. A recommended model that is not
+        affine is refitted, and attacked at 1/4, 1/2, 2 and 4 times the radius; no other model is.
+        The range is None if no model is recommended over the mean, or if the bounds leave it open.
+        """
+        best, radius = self.best, self.threat.radius
+        if self.threat.is_zero or not self._judged.best_is_of_use:
+            return None
+        errors = self.errors[best]
+        if not self._holds(radius, errors.assured):
+            return None
+        if errors.is_affine:
+            low, high = (self._last_holding(step) for step in (1 / _STEP, _STEP))
+        else:
+            found = self._attacked_anew(best, radius * RUNGS)[:, int(errors.is_proven)]
+            fails = [
+                r for r, each in zip(RUNGS, found, strict=True) if not self._holds(r * radius, each)
+            ]
+            inside = RUNGS[np.searchsorted(fails, RUNGS, "right") == np.searchsorted(fails, 1)]
+            low, high = radius * np.setdiff1d(inside, fails)[[0, -1]]
+        return float(low), float(high)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's clean and worst-case error, and return the axes."""
@@ -217,81 +330,58 @@ class Comparison:
         return plot_radius_curves(curve, self.baseline_risk, radius, loss=self.loss, ax=ax)
 
     def __repr__(self) -> str:
-        return f"{self._table[[*self._metrics, 'evidence']]}\n{self.verdict}"
-
-    # Figures
-
-    @property
-    def _metrics(self) -> dict[str, str]:
-        return {self.loss.key: "risk", f"adversarial_{self.loss.key}": "adversarial_risk"}
+        key = self.loss.key
+        columns = [key, f"adversarial_{key}", "evidence"]
+        if (self._table["evidence"] == "bracketed").any():
+            columns[2:] = [f"adversarial_{key}_upper", "evidence", "exact_rows"]
+        return f"{self.ranking[columns].to_string()}\n{self.verdict}"
 
     @cached_property
-    def _losses(self) -> dict[str, dict[str, Array]]:
-        return {
-            name: dict(zip(_RISKS, map(self._row_losses, (e.clean, e.worst, e.upper)), strict=True))
-            for name, e in self.errors.items()
-        }
+    def _judged(self) -> Standings:
+        in_time = self.in_time_order and self.in_time_order._judged
+        return Standings(
+            self.errors, self.loss, self.blocks, self.baseline, self.confidence, in_time
+        )
 
-    def _row_losses(self, errors: Array) -> Array:
-        return np.asarray(self.loss.of_error(errors).mean(axis=1))
+    def _name(self, model: str | None) -> str:
+        return self.best if model is None else check_choice(model, "model", list(self.errors))
 
-    def _losses_in(self, model: str, metric: str | None) -> Array:
-        metrics = list(self._metrics)
-        risk = self._metrics[check_choice(metric or metrics[1], "metric", metrics)]
-        return self._losses[check_choice(model, "model", list(self.errors))][risk]
+    def _side(self, metric: str | None) -> Literal["clean", "worst"]:
+        metrics = self.loss.key, f"adversarial_{self.loss.key}"
+        return (
+            "clean"
+            if check_choice(metric or metrics[1], "metric", metrics) == metrics[0]
+            else "worst"
+        )
 
-    def _terms(self, model: str, metric: str | None = None) -> Array:
-        return self.loss.reported_terms(self._losses_in(model, metric))
+    def _classes_and_codes(self) -> tuple[NDArray[Any], Indices]:
+        if self.classes is None:
+            raise ValueError("These models are regressors, which have no classes; use held_out.")
+        return self.classes, self.fits.task.y[self.rows]
 
-    def _size(self, model: str, metric: str | None = None) -> float:
-        """Return a model's reported error, which is 0 if it is only rounding."""
-        return self._sizes[model][metric or f"adversarial_{self.loss.key}"]
-
-    @cached_property
-    def _sizes(self) -> dict[str, dict[str, float]]:
-        def size(losses: Array) -> float:
-            reported = float(self.loss.reported(losses.mean()))
-            return reported if reported > self._rounding else 0.0
-
-        return {
-            name: {metric: size(losses[risk]) for metric, risk in self._metrics.items()}
-            for name, losses in self._losses.items()
-        }
-
-    @cached_property
-    def _baseline_size(self) -> float:
-        return float(self.loss.reported(self.baseline_risk))
-
-    @cached_property
-    def _rounding(self) -> float:
-        largest = np.asarray(np.abs(self.baseline.y).max())
-        step = self.loss.error(largest * (1 + _PREDICTION_STEPS * EPS), largest)
-        return _SOLVER_ERROR * self._baseline_size + float(step)
-
-    @cached_property
-    def _baselines(self) -> list[str]:
-        """The models that predict the mean on every fold, in the order given."""
-        return [
-            name
-            for name, errors in self.errors.items()
-            if np.abs(errors.worst - self.baseline.errors).max() <= self._rounding
-        ]
+    def _risks(self, model: str) -> dict[str, Array]:
+        losses = (self._judged.losses(model, side) for side in ("clean", "worst", "upper"))
+        return dict(zip(_RISKS, losses, strict=True))
 
     @cached_property
     def _table(self) -> DataFrame:
-        lines, key = {}, self.loss.key
+        lines, key, judged = {}, self.loss.key, self._judged
         for name, errors in self.errors.items():
-            clean, worst, upper = self._losses[name].values()
+            clean, worst, upper = self._risks(name).values()
             excess = self.difference(name, self.best)
             lines[name] = {
-                **{metric: self._size(name, metric) for metric in self._metrics},
-                "evidence": errors.evidence,
+                key: judged.size(name, "clean"),
+                f"adversarial_{key}": judged.size(name, "worst"),
+                f"adversarial_{key}_upper": judged.size(name, "upper"),
+                "evidence": judged.evidence(name),
+                **self.baseline.statistics(errors, self.fold_of_row),
                 "risk": clean.mean(),
                 "risk_se": self.blocks.standard_error(clean),
                 "adversarial_risk": worst.mean(),
                 "adversarial_risk_se": self.blocks.standard_error(worst),
                 "adversarial_risk_upper": upper.mean(),
-                "exact": np.array_equal(errors.worst, errors.upper),
+                "exact": judged.exact_rows(name) == 1,
+                "exact_rows": judged.exact_rows(name),
                 f"{key}_difference": excess.value,
                 f"{key}_difference_low": excess.low,
                 f"{key}_difference_high": excess.high,
@@ -299,158 +389,83 @@ class Comparison:
             }
         return pd.DataFrame.from_dict(lines, orient="index").rename_axis("model")
 
-    def _unit_shifts(self) -> dict[str, Array]:
-        """Return what a radius of 1 adds to the errors of each affine model."""
-        if self.threat.radius == 0:
+    # Other radii
+
+    @property
+    def _radius(self) -> float:
+        if self.threat.is_zero:
             raise ValueError("A radius of 0 says nothing about others; compare at a larger one.")
-        return {
-            name: (each.worst - each.clean) / self.threat.radius
+        return self.threat.radius
+
+    def _at(self, model: str, radius: float) -> Array:
+        """Return errors that are attained at a radius, and their bounds, without an attack."""
+        errors, factor = self.errors[model], radius / self._radius
+        if factor == 1:
+            return np.array([errors.worst, errors.upper])
+        if errors.unit_shift is not None:
+            return np.array([errors.clean + radius * errors.unit_shift] * 2)
+        if errors.coefs is not None:
+            return self.fits.bounded_errors(errors, radius)
+        attained, bounds = errors.ladder
+        below = np.searchsorted(RUNGS, factor * (1 + FORMULA_TOLERANCE)) - 1 if factor else 0
+        return np.array(
+            [attained[below], bounds[min(np.searchsorted(RUNGS, factor), len(RUNGS) - 1)]]
+        )
+
+    def _attacked_anew(self, model: str, radii: Array) -> Array:
+        """Return `_at` for each radius, tightened by new attacks where it is not yet known."""
+        found = np.array([self._at(model, radius) for radius in radii])
+        is_new = ~np.isin(radii, [0, self.threat.radius])
+        if is_new.any() and not self.errors[model].is_affine:
+            attained, bounds = self.fits.attack_anew(model, radii[is_new])
+            attained = np.maximum(attained, found[is_new, 0])
+            found[is_new, 0], found[is_new, 1] = attained, np.maximum(bounds, attained)
+        return found
+
+    def _break_even_radius(self, model: str) -> float | None:
+        errors, radius, judged = self.errors[model], self._radius, self._judged
+        if not errors.is_affine:
+            return None
+        if judged.size(model, "clean") >= judged.baseline_size - judged.rounding:
+            return 0.0
+        if errors.unit_shift is not None:
+            return self.loss.radius_of_risk(errors.clean, errors.unit_shift, self.baseline_risk)
+        return crossing_radius(
+            lambda size: self.loss.risk_of(self._at(model, size)[0]) >= self.baseline_risk,
+            radius,
+            FORMULA_TOLERANCE,
+        )[1]
+
+    def _holds(self, radius: float, assured: Array) -> bool:
+        """Return whether `best`, with these errors, is still the advice at a radius."""
+        attained = {name: self._at(name, radius)[0] for name in self.errors if name != self.best}
+        errors = {
+            name: replace(
+                each, worst=attained.get(name, assured), upper=attained.get(name, assured)
+            )
             for name, each in self.errors.items()
-            if each.is_affine
         }
-
-    # Judgements
-
-    def _rank(self, model: str) -> float:
-        """Order by error, but keep the order given among models that differ by rounding."""
-        size = self._size(model)
-        return min(s for s in map(self._size, self.errors) if s >= size - self._rounding)
-
-    def _standing(self, model: str) -> Standing:
-        size, least = self._size(model), self._size(self.best)
-        if self._is_tied(size, least):
-            return "best" if model == self.best else "tied"
-        if model in self._baselines:
-            is_far = self._is_far_worse(size, least) and not self.baseline.folds_leak
-            is_clear = is_far or self.beats_baseline
-        else:
-            is_clear = self._is_far_worse(size, least) or self._is_clearly_above(model, self.best)
-        return "worse" if is_clear else "not clearly worse"
-
-    def _is_clearly_above(self, model: str, other: str, metric: str | None = None) -> bool:
-        return self.difference(model, other, metric).low > 0
-
-    def _is_tied(self, size: float, least: float) -> bool:
-        return size <= least * (1 + _TIE) + self._rounding
-
-    def _is_far_worse(self, size: float, least: float) -> bool:
-        has_rows = self.baseline.blocks.count >= _FEWEST_FOR_FAR_WORSE
-        return has_rows and size >= _FAR_WORSE * least
-
-    def _is_ahead(self, model: str, metric: str | None = None) -> bool:
-        """Return whether a model's error is clearly below the mean's, whatever the cause."""
-        size = self._size(model, metric)
-        if self._is_tied(self._baseline_size, size):
+        there = replace(self._judged, errors=errors)
+        if any(there.is_worse(self.best, name) for name in attained):
             return False
-        is_far = self._is_far_worse(self._baseline_size, size)
-        return is_far or self.above_the_mean(model, metric).high < 0
+        if self.beats_baseline:
+            return there.is_ahead(self.best, "worst")
+        return not there.is_tied(there.baseline_size, there.size(self.best, "worst"))
 
-    def _is_surely_ahead(self, model: str, metric: str | None = None) -> bool:
-        """Return whether it is ahead, and not through a trend that it shares by chance."""
-        is_ahead = self._is_ahead(model, metric)
-        return is_ahead and (self.baseline.series is None or self._shows_signal(model))
+    def _last_holding(self, step: float) -> float:
+        """Go from the threat's radius in steps while the advice holds, and return where it ends."""
 
-    def _shows_signal(self, model: str) -> bool:
-        level = (1 - self.selection_confidence) / 2
-        return self.baseline.shows_signal(self.errors[model].prediction, level)
+        def holds(radius: float) -> bool:
+            return self._holds(radius, self._at(self.best, radius)[1])
 
-    @property
-    def _is_futile(self) -> bool:
-        return self._is_tied(self._baseline_size, self._size(self.best))
-
-    @property
-    def _seems_of_use(self) -> bool:
-        is_lower = not self._is_futile
-        return is_lower and (self._is_surely_ahead(self.best) or self._shows_signal(self.best))
-
-    @cached_property
-    def _best_is_of_use(self) -> bool:
-        if self.baseline.folds_leak:
-            return self.in_time_order is not None and self.in_time_order._best_is_of_use
-        return self._seems_of_use
-
-    # Words
-
-    def _sizes_in_words(self, model: str) -> str:
-        worst, clean = map(format_number, (self._size(model), self._size(model, self.loss.key)))
-        hedge = "" if self._table["exact"][model] else "at least "
-        return f"{self.loss.label} {hedge}{worst}, against {clean} on clean inputs"
-
-    def _baseline_in_words(self) -> str:
-        size = format_number(self._baseline_size if self._baseline_size > self._rounding else 0.0)
-        return f"{self.loss.baseline_label} ({self.loss.label} {size})"
-
-    def _recommendation(self) -> Iterator[str]:
-        best, chosen, mean = self.best, self.recommended, self._baseline_in_words()
-        sizes = self._sizes_in_words(best)
-        lowest = f"the lowest worst-case error ({sizes})"
-        if len(self.errors) == 1:
-            yield f"Only the {best} model was assessed: worst-case {sizes}."
-        elif self._best_is_of_use and self.tied:
-            yield f"Use the {best} model: it has {lowest},"
-            yield f"but the data cannot tell it apart from {join_words(self.tied, 'or')}."
-        elif self._best_is_of_use:
-            yield f"Use the {best} model: it {'clearly ' * self.beats_baseline}has {lowest}."
+        inside = self.threat.radius
+        for _ in range(_MOST_STEPS):
+            if not holds(outside := inside * step):
+                break
+            inside = outside
         else:
-            advice = f"Use the {chosen} model" if chosen else "Use none of these"
-            does = "does" if self._is_futile else "is shown to do"
-            yield f"{advice}: under this threat nothing here {does} better than {mean}."
-            if not self._is_futile:
-                yield f"The {best} model has {lowest}."
-            elif chosen is None:
-                yield f"The {best} model comes closest ({sizes})."
-            elif alike := [name for name in (best, *self.tied) if name != chosen]:
-                yield f"The data cannot tell it apart from {join_words(alike, 'or')}."
-
-    def _doubts(self) -> Iterator[str]:
-        """Yield why the lead of `best` over the mean is not a claim to beat it."""
-        mean = self._baseline_in_words()
-        if self._is_futile:
-            if len(self.errors) == 1:
-                yield f"That is no better than {mean}."
-        elif not self._is_ahead(self.best):
-            if self._best_is_of_use:
-                yield "Its predictions follow the target beyond chance."
-            elif len(self.errors) > 1:
-                mean = self.loss.baseline_label
-            yield f"It is not clearly better than {mean}; more rows could settle that."
-        elif self.baseline.series is not None and not self.beats_baseline:
-            yield "It does not clearly follow the target's changes from row to row, so its lead"
-            yield "may come from an unrelated trend or season."
-
-    def _notes_on_time(self) -> Iterator[str]:
-        if self.baseline.series is not None:
-            yield "The rows depend on their neighbours, so each was predicted from earlier ones."
-        elif self.baseline.folds_leak:
-            yield "The rows depend on their neighbours and these folds mix them, so the errors may"
-            yield f"be too low; {option('cv', 'time')} assesses them in time order."
-            if (check := self.in_time_order) is not None:
-                yield f"In that order the worst-case {self.loss.label} of {self.best} is"
-                yield f"{format_number(check._size(self.best))}, which is"
-                yield "still" if check.beats_baseline else "not shown to be"
-                yield f"better than {check._baseline_in_words()}."
-
-    def _cautions(self) -> Iterator[str]:
-        best, table, clean = self.best, self._table, self.loss.key
-        sharpest = table[clean].idxmin()
-        if (
-            self.standings[sharpest] == "worse"
-            and not self._is_tied(self._size(best, clean), self._size(sharpest, clean))
-            and self._is_clearly_above(best, sharpest, clean)
-            and self._is_surely_ahead(sharpest, clean)
-            and not self.baseline.folds_leak
-        ):
-            low, high = (format_number(self._size(sharpest, metric)) for metric in self._metrics)
-            yield f"On clean inputs {sharpest} is better ({self.loss.label} {low}),"
-            yield f"but its worst case is {high}."
-            if 0 < (radius := self.break_even_radii.get(sharpest, 0)) < self.threat.radius:
-                share = format_number(100 * radius / self.threat.radius, 2)
-                yield f"It does better than {self.loss.baseline_label} only if input errors stay"
-                yield f"within {share}% of those assumed."
-        rivals = list(table["adversarial_risk"].drop(best))
-        rivals += [self.baseline_risk] if self.beats_baseline else []
-        bound = table["adversarial_risk_upper"][best]
-        if not table["exact"][best] and any(risk < bound for risk in rivals):
-            yield f"A stronger attack on {best} could change the order."
-        for name, reason in self.failures.items():
-            yield f"The {name} model failed and is left out ({reason})."
+            return math.inf if step > 1 else 0.0 if holds(0.0) else inside
+        while abs(outside / inside - 1) > ATTACK_TOLERANCE:
+            middle = inside * math.sqrt(outside / inside)
+            inside, outside = (middle, outside) if holds(middle) else (inside, middle)
+        return inside

@@ -1,13 +1,16 @@
 """Fitting and auditing each model of a comparison on each fold."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
+import cloudpickle
 import joblib
 import numpy as np
+from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -15,11 +18,14 @@ from sklearn.utils.validation import has_fit_parameter
 
 from overparam._digest import fingerprint
 from overparam._typing import Array, Estimator, Indices, MatrixLike
-from overparam.auditing._audit import audit
+from overparam.auditing._growth import BoundedGrowth
+from overparam.auditing._held_out import HeldOutErrors
 from overparam.auditing._leave_one_out import LeftOut
-from overparam.auditing._result import AuditResult
-from overparam.jobs import Progress, adoptable, run_pieces
-from overparam.losses import SQUARED_ERROR
+from overparam.auditing._measured import Deal
+from overparam.auditing._subject import Subject, read_subject
+from overparam.jobs import Progress, adoptable, count_workers, on_cluster, run_pieces
+from overparam.losses import Interval, Loss
+from overparam.models import Inputs
 from overparam.splits import FoldPlan, as_numbers, label_duplicates, uses_groups
 from overparam.store import Checkpoint
 from overparam.threat import Threat
@@ -29,21 +35,32 @@ _COPIES_IN_A_FIT = 6
 
 @dataclass(frozen=True, eq=False)
 class SharedInputs:
-    """What every fit of a comparison shares."""
+    """What every fit of a comparison shares. With ``classes``, ``y`` has positions among them."""
 
     models: dict[str, Estimator]
     X: MatrixLike
-    y: Array
+    y: NDArray[Any]
+    classes: NDArray[Any] | None
     groups: Indices | None
     times: MatrixLike | None
     threat: Threat
+    loss: Loss
     seed: int
+    budget: float
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all of it."""
-        data = self.X, self.y, self.groups, self.times
+        """A hash of all but the budget."""
+        y = self.y if self.classes is None else (self.y, self.classes.tolist())
+        data = self.X, y, self.groups, self.times
         return fingerprint((self.models, data, self.threat.to_dict(), self.seed))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A model may hold a lambda, which pickle alone cannot store.
+        return vars(self) | {"models": cloudpickle.dumps(self.models)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, models=cloudpickle.loads(state["models"]))
 
 
 class ModelFold(NamedTuple):
@@ -54,75 +71,17 @@ class ModelFold(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOutErrors:
-    """One model's errors on the rows that it was not fitted to.
-
-    Attributes
-    ----------
-    clean, worst, upper : ndarray of shape (test rows of every fold, n_targets)
-        Without an attack, under the attack, and the proven bound.
-    prediction : ndarray of that shape
-        The clean predictions; NaN where a checkpoint did not keep them.
-    methods : frozenset of str
-        How the worst cases were found, as in `AuditResult`.
-    """
-
-    clean: Array
-    worst: Array
-    upper: Array
-    prediction: Array
-    methods: frozenset[str]
-
-    @classmethod
-    def of(cls, result: AuditResult) -> Self:
-        """Return the errors of an audit."""
-        arrays = (result.error, result.worst_error, result.worst_error_upper, result.prediction)
-        clean, worst, upper, prediction = (each.reshape(len(each), -1) for each in arrays)
-        return cls(clean, worst, upper, prediction, frozenset({result.method}))
-
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        """Return the errors of several folds, one after another."""
-        arrays = [[part.clean, part.worst, part.upper, part.prediction] for part in parts]
-        clean, worst, upper, prediction = np.concatenate(arrays, axis=1)
-        return cls(clean, worst, upper, prediction, frozenset().union(*(p.methods for p in parts)))
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the errors as JSON values; `from_dict` reverses it."""
-        return {
-            "errors": np.array([self.clean, self.worst, self.upper]).tolist(),
-            "prediction": self.prediction.tolist(),
-            "methods": sorted(self.methods),
-        }
-
-    @classmethod
-    def from_dict(cls, record: dict[str, Any]) -> Self:
-        """Rebuild the errors from `to_dict`."""
-        clean, worst, upper = np.array(record["errors"])
-        prediction = np.broadcast_to(record.get("prediction", np.nan), clean.shape)
-        return cls(clean, worst, upper, prediction, frozenset(record["methods"]))
-
-    @property
-    def is_affine(self) -> bool:
-        """Whether the worst errors are proven to grow in proportion to the radius."""
-        return self.methods == {"affine"}
-
-    @property
-    def evidence(self) -> str:
-        """The weakest kind of evidence among the folds."""
-        if self.methods & {"search", "probed"}:
-            return "at least"
-        return "exact" if self.is_affine else "bracketed"
-
-
-@dataclass(frozen=True, eq=False)
 class FoldFits:
     """The fits of a task on some folds, and where they run and are kept."""
 
     task: SharedInputs
-    plan: FoldPlan
+    deal: Deal
     checkpoint: Checkpoint | None
     n_jobs: int | None
+
+    @property
+    def plan(self) -> FoldPlan:
+        return self.deal.plan
 
     def run(
         self, names: Sequence[str], released: dict[ModelFold, str], progress: Progress | None = None
@@ -137,46 +96,62 @@ class FoldFits:
         ]
         outcomes = self._run(
             pieces,
-            progress=progress,
+            progress,
             checkpoint=self.checkpoint,
             key=lambda piece: released.get(piece) or self._key(task.digest, piece, "."),
             keep=lambda outcome: not isinstance(outcome, str),
         )
+        found = dict(zip(pieces, outcomes, strict=True))
+        found |= self._completed({piece: found[piece] for piece in released.keys() & found})
         failures: dict[str, str] = {}
-        for piece, outcome in zip(pieces, outcomes, strict=True):
+        for piece, outcome in found.items():
             if isinstance(outcome, str):
                 failures.setdefault(piece.model, outcome)
             else:
                 parts[piece.model].append(outcome)
         return {n: HeldOutErrors.joined(parts[n]) for n in names if n not in failures}, failures
 
+    def attack_anew(self, name: str, radii: Array) -> Array:
+        """Refit a model, and return its attained errors and their bounds at other radii."""
+        pieces = [ModelFold(name, fold) for fold in range(len(self.plan))]
+        return np.concatenate(self._map(partial(_fit_and_attack_at, radii), pieces), axis=2)
+
+    def bounded_errors(self, errors: HeldOutErrors, radius: float) -> Array:
+        """Return the attained errors and the bounds of an affine model at another radius."""
+        assert errors.coefs is not None
+        task, found, start = self.task, [], 0
+        for coef, test, threat in zip(errors.coefs, self.plan.tests, self._threats, strict=True):
+            prediction, y = errors.prediction[start : (start := start + len(test))], task.y[test]
+            codes = None if task.classes is None else y
+            interval = BoundedGrowth(prediction, coef, self._X[test], threat, codes)(radius)
+            found.append(_worst_errors(task.loss, interval, y.reshape(interval.lowest.shape)))
+        return np.concatenate(found, axis=1)
+
     def released_pieces(self) -> dict[ModelFold, str] | None:
         """Return the keys of 0.1's pieces that still hold, or None if all are of another run.
 
-        Their digest covers that release's classes and cannot be made again. Instead each model
-        is refitted on one fold, and its other pieces serve if the errors agree.
+        Their digest covers that release's classes and cannot be made again, so only their figures
+        can show whose they are.
         """
         if (store := self.checkpoint) is None:
             return {}
-        keys, models, folds = store.keys(), self.task.models, range(len(self.plan))
-        runs = sorted({key.split("-")[0] for key in keys if "-" in key})
-        pieces = [ModelFold(name, fold) for name in models for fold in folds]
+        runs = sorted({key.split("-")[0] for key in store.keys() if "-" in key})  # noqa: SIM118
+        pieces = [ModelFold(n, k) for n in self.task.models for k in range(len(self.plan))]
         found: dict[ModelFold, str] = {}
+        anew = cache(lambda piece: None if isinstance(new := self._run([piece])[0], str) else new)
+        adopt = partial(adoptable, recompute=anew, series=lambda piece: piece.model)
         is_known = not runs
         for run in runs:
             records = {piece: store.get(self._key(run, piece, "-")) for piece in pieces}
             old = {piece: HeldOutErrors.from_dict(r) for piece, r in records.items() if r}
-            kept = adoptable(
-                old,
-                lambda piece: None if isinstance(new := self._run([piece])[0], str) else new,
-                series=lambda piece: piece.model,
-                figures=lambda errors: np.ravel([errors.clean, errors.worst, errors.upper]),
-            )
+            kept = adopt(old, figures=lambda each: np.ravel([each.clean, each.worst, each.upper]))
             # A fit that no attack moves has the same errors under every threat.
             is_moved = any((old[piece].worst > old[piece].clean).any() for piece in kept)
-            if is_moved or self.task.threat.radius == 0:
+            if is_moved or self.task.threat.is_zero:
                 found |= {piece: self._key(run, piece, "-") for piece in kept}
-            is_known |= bool(kept)
+            # Attacks on the other forms have improved, so only their fits can be recognised.
+            others = {piece: each for piece, each in old.items() if each.methods != {"affine"}}
+            is_known |= bool(kept or adopt(others, figures=lambda each: each.clean.ravel()))
         return found if is_known else None
 
     def rows_digest(self, fold: int) -> str:
@@ -187,43 +162,176 @@ class FoldFits:
         return str(joblib.hash([side.tobytes() for side in sides]))
 
     def _key(self, run: str, piece: ModelFold, separator: str) -> str:
-        number = list(self.task.models).index(piece.model)
-        return separator.join([run, str(number), self.rows_digest(piece.fold)])
+        parts = [run, str(list(self.task.models).index(piece.model)), self.rows_digest(piece.fold)]
+        unseen = self.deal.unseen and sorted(self.deal.unseen[piece.fold])
+        if unseen or self.task.budget != 1:
+            parts.append(fingerprint((unseen, self.task.budget)))
+        return separator.join(parts)
+
+    def _completed(self, old: dict[ModelFold, Any]) -> dict[ModelFold, HeldOutErrors | str]:
+        """Add to 0.1's pieces the predictions that it did not keep. They need no attack."""
+        threat = self.task.threat
+        unattacked = replace(self, task=replace(self.task, threat=threat.with_radius(0)))
+        found = dict(zip(old, unattacked._run(list(old)), strict=True))
+        for piece, errors in old.items():
+            if not isinstance(new := found[piece], str):
+                is_affine = errors.methods == {"affine"}
+                shift = (errors.worst - errors.clean) / (threat.radius or 1) if is_affine else None
+                found[piece] = replace(errors, prediction=new.prediction, unit_shift=shift)
+        return found
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.task.X)
+
+    @cached_property
+    def _X(self) -> Array:
+        return self._inputs.with_gaps()
+
+    @cached_property
+    def _threats(self) -> list[Threat]:
+        """What each fold is scored on, in the order of the columns."""
+        threat = self._inputs.align(self.task.threat)
+        return [self.deal.scored(threat, fold) for fold in range(len(self.plan))]
 
     def _by_formula(self, name: str) -> list[HeldOutErrors]:
         """Return a model's errors on all folds at once, if a formula spares its fits."""
-        task = self.task
+        task, plan = self.task, self.plan
         if self._leaves_out_duplicates:
             # Most models have no formula. Any other fault shows again when they are fitted.
             with suppress(ValueError, MemoryError):
-                twins, rows = self.plan.dependence.bundles, self.plan.rows
-                fits = LeftOut.of(task.models[name], task.X, task.y, task.threat, twins)
-                clean = SQUARED_ERROR.error(fits.prediction, fits.y)[rows]
-                worst = clean + fits.threat.max_shift(fits.coef).T[rows]
-                methods = frozenset({"affine"})
-                return [HeldOutErrors(clean, worst, worst, fits.prediction[rows], methods)]
+                fits = LeftOut.of(
+                    task.models[name], task.X, task.y, task.threat, plan.dependence.bundles
+                )
+                clean = task.loss.error(fits.prediction, fits.y)[plan.rows]
+                errors = HeldOutErrors(
+                    clean, clean, clean, fits.prediction[plan.rows], frozenset({"affine"})
+                )
+                if task.threat.is_bounded or self.deal.unseen:
+                    coefs = fits.coef[:, [test[0] for test in plan.tests]].transpose(1, 0, 2)
+                    errors = replace(errors, coefs=coefs)
+                    worst, upper = self.bounded_errors(errors, task.threat.radius)
+                    return [replace(errors, worst=worst, upper=upper)]
+                unit_shift = fits.threat.with_radius(1.0).max_shift(fits.coef).T[plan.rows]
+                worst = clean + task.threat.radius * unit_shift
+                return [replace(errors, worst=worst, upper=worst, unit_shift=unit_shift)]
         return []
 
     @cached_property
     def _leaves_out_duplicates(self) -> bool:
         """Whether the folds are the formula's, which knows neither groups nor other twins."""
         task, count = self.task, self.plan.dependence.count
-        if self.plan.trains is not None or task.groups is not None:
+        if self.plan.trains is not None or task.groups is not None or task.classes is not None:
             return False
         return count == len(task.y) or count == label_duplicates(as_numbers(task.X)).max() + 1
 
-    def _run(self, pieces: list[ModelFold], **options: Any) -> list[HeldOutErrors | str]:
-        task = self.task
-        outcomes = run_pieces(
-            _fit_and_audit,
-            (task, self.plan, options.get("checkpoint") is not None),
+    def _run(
+        self, pieces: list[ModelFold], progress: Progress | None = None, **options: Any
+    ) -> list[HeldOutErrors | str]:
+        work = partial(_fit_and_attack, options.get("checkpoint") is not None)
+        outcomes = self._map(work, pieces, progress, **options)
+        return [HeldOutErrors.from_dict(o) if isinstance(o, dict) else o for o in outcomes]
+
+    def _map(
+        self,
+        work: Callable[["_Fitter", ModelFold], Any],
+        pieces: list[ModelFold],
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> list[Any]:
+        workers, within = count_workers(self.n_jobs), None
+        if progress and min(workers, len(pieces)) == 1 and not on_cluster():
+            progress = _SplitProgress(progress, len(pieces))
+            within = progress.within
+        # Cores that no fit takes go to the attacks.
+        spare = 1 if on_cluster() else max(1, workers // max(1, len(pieces)))
+        return run_pieces(
+            work,
+            _Fitter(self.task, self.deal, spare, within),
             pieces,
             n_jobs=self.n_jobs,
             prefer="processes",
-            piece_bytes=8.0 * _COPIES_IN_A_FIT * task.X.shape[0] * task.X.shape[1],
+            progress=progress,
+            piece_bytes=8.0 * _COPIES_IN_A_FIT * math.prod(self.task.X.shape),
             **options,
         )
-        return [HeldOutErrors.from_dict(o) if isinstance(o, dict) else o for o in outcomes]
+
+
+@dataclass
+class _SplitProgress:
+    """The progress of fits that run one at a time, in which an attack's counts as a fraction."""
+
+    report: Callable[[Any, int], None]
+    total: int
+    done: int = 0
+
+    def __call__(self, done: int, total: int) -> None:
+        self.done = done
+        self.report(done, total)
+
+    def within(self, done: int, total: int) -> None:
+        if done < total:
+            self.report(self.done + done / total, self.total)
+
+
+class _Fitter(NamedTuple):
+    """What a worker needs for any piece."""
+
+    task: SharedInputs
+    deal: Deal
+    n_jobs: int
+    progress: Progress | None
+
+    def subject(self, piece: ModelFold) -> Subject:
+        """Fit a model on a fold's training rows, and read it on the test rows."""
+        task, deal = self.task, self.deal
+        (train, test), rows = deal.plan[piece.fold], deal.plan.dependence
+        # A model cannot see twins with gaps behind an imputer, so it is told of them as groups.
+        has_ties = task.groups is not None or rows.count < len(task.y)
+        groups = rows.bundles[train] if has_ties else None
+        times = None if task.times is None else task.times[train]
+        model = deal.trained(task.models[piece.model], piece.fold)
+        y = task.y if task.classes is None or _takes_only_codes(model) else task.classes[task.y]
+        return read_subject(
+            fitted_copy(model, _rows(task.X, train), y[train], groups, times),
+            _rows(task.X, test),
+            y[test],
+            deal.scored(task.threat, piece.fold),
+            seed=task.seed,
+            budget=task.budget,
+            n_jobs=self.n_jobs,
+            progress=self.progress,
+        )
+
+
+def _fit_and_attack(
+    is_stored: bool, fitter: _Fitter, piece: ModelFold
+) -> HeldOutErrors | dict[str, Any] | str:
+    classes = fitter.task.classes
+    if classes is not None and _takes_only_codes(fitter.task.models[piece.model]):
+        classes = np.arange(len(classes))
+    try:
+        errors = HeldOutErrors.of(fitter.subject(piece), classes)
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
+    return errors.to_dict() if is_stored else errors
+
+
+def _fit_and_attack_at(radii: Array, fitter: _Fitter, piece: ModelFold) -> Array:
+    subject = fitter.subject(piece)
+    intervals = (subject.attack(radius).interval for radius in radii.tolist())
+    return np.stack([_worst_errors(subject.loss, each, subject.y) for each in intervals], axis=1)
+
+
+def _worst_errors(loss: Loss, interval: Interval, y: Array) -> Array:
+    errors = loss.worst_error(interval, y), loss.worst_error_upper(interval, y)
+    return np.reshape(errors, (2, len(y), -1))
+
+
+def _takes_only_codes(model: Estimator) -> bool:
+    """Return whether a model holds XGBoost, whose classes must be 0, 1, ..."""
+    parts = model, *model.get_params().values()
+    return any(type(part).__module__.startswith("xgboost") for part in parts)
 
 
 def fitted_copy(
@@ -255,22 +363,3 @@ def _keyword(model: Estimator, name: str) -> str | None:
 
 def _rows(X: MatrixLike, rows: Indices) -> MatrixLike:
     return X[rows] if hasattr(X, "tocsr") else X.take(rows, axis=0)
-
-
-def _fit_and_audit(
-    shared: tuple[SharedInputs, FoldPlan, bool], piece: ModelFold
-) -> HeldOutErrors | dict[str, Any] | str:
-    task, plan, is_stored = shared
-    (train, test), rows = plan[piece.fold], plan.dependence
-    # A model cannot see twins with gaps behind an imputer, so it is told of them as groups.
-    groups = rows.bundles[train] if task.groups is not None or rows.count < len(task.y) else None
-    times = None if task.times is None else task.times[train]
-    try:
-        model = fitted_copy(
-            task.models[piece.model], _rows(task.X, train), task.y[train], groups, times
-        )
-        result = audit(model, _rows(task.X, test), task.y[test], task.threat, seed=task.seed)
-    except Exception as error:
-        return f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
-    errors = HeldOutErrors.of(result)
-    return errors.to_dict() if is_stored else errors

@@ -21,8 +21,11 @@ from overparam._validation import (
     column_names,
     target_names,
 )
+from overparam.auditing._growth import BoundedGrowth, LinearGrowth
+from overparam.auditing._measured import unseen_part
 from overparam.auditing._result import AuditResult
 from overparam.estimators import MinNormRegressor, TunedRegressor
+from overparam.losses import SQUARED_ERROR
 from overparam.solvers import LeftOutFits, require_room
 from overparam.splits import label_bundles
 from overparam.threat import Threat, check_threat, lp_norm
@@ -121,37 +124,66 @@ def leave_one_out(model: Estimator, X: MatrixLike, y: MatrixLike, threat: Threat
     >>> result.error.round(6), result.worst_error.round(6)
     (array([1. , 0.5, 1. ]), array([1.2 , 0.65, 1.1 ]))
     """
-    features, truth, aligned, prediction, contributions = LeftOut.of(model, X, y, threat)
-    targets, names = truth.reshape(np.shape(y)), column_names(X)
-    unit_threat = aligned.with_radius(1.0)
-    push = np.where(prediction >= truth, threat.radius, -threat.radius)
-    X_adv, unit_shift = np.empty_like(contributions), np.empty_like(prediction)
-    step = max(1, _CACHED_ENTRIES // features.shape[1])
-    for rows in slices(len(features), step):
-        coef = contributions[:, rows]
-        changes = unit_threat.attack(coef)
-        coef *= changes
-        unit_shift[rows] = coef.sum(axis=2).T
-        coef *= threat.radius
-        changes *= push[rows].T[..., None]
-        np.add(features[rows], changes, out=X_adv[:, rows])
-
+    fits, names = LeftOut.of(model, X, y, threat), column_names(X)
+    # Every fit has seen the differences between repeated scans that are rows of X.
+    unseen = unseen_part(threat, set(threat.rows_of_samples(X)))
+    threat, shape = unseen or threat, np.shape(y)
+    fits = fits._replace(threat=threat.for_features(fits.X.shape[1], names))
+    growth, X_adv, contributions = (_within_bounds if threat.is_bounded else _attacked)(fits, shape)
+    interval = growth(threat.radius)
+    attained, bound = SQUARED_ERROR.risks(interval, fits.y.reshape(shape))
     index = X.index if isinstance(X, pd.DataFrame) else None
     as_given = (
         np.asarray if index is None else partial(pd.DataFrame, index=index, columns=X.columns)
     )
-    return AuditResult.from_shifts(
-        targets.copy(),
-        prediction.reshape(targets.shape),
-        unit_shift.reshape(targets.shape),
-        threat,
-        contributions=contributions,
+    return AuditResult(
+        threat=threat,
+        method="affine" if attained == bound else "bracket",
+        is_seen=unseen is None,
+        y=fits.y.reshape(shape).copy(),
+        prediction=fits.prediction.reshape(shape),
+        interval=interval,
+        interval_at=growth,
+        added=contributions,
         X_adv=as_given(X_adv[0]) if len(X_adv) == 1 else X_adv,
         feature_names=names,
         target_names=target_names(y),
         index=index,
         as_given=as_given,
     )
+
+
+def _attacked(fits: LeftOut, shape: tuple[int, ...]) -> tuple[LinearGrowth, Array, Array]:
+    """Return the growth, the worst inputs and their contributions, which replace ``fits.coef``."""
+    radius, unit_threat = fits.threat.radius, fits.threat.with_radius(1.0)
+    push = np.where(fits.prediction >= fits.y, radius, -radius)
+    X_adv, unit_shift = np.empty_like(fits.coef), np.empty_like(fits.prediction)
+    for rows in slices(len(fits.X), max(1, _CACHED_ENTRIES // fits.X.shape[1])):
+        coef = fits.coef[:, rows]
+        changes = unit_threat.attack(coef)
+        coef *= changes
+        unit_shift[rows] = coef.sum(axis=2).T
+        coef *= radius
+        changes *= push[rows].T[..., None]
+        np.add(fits.X[rows], changes, out=X_adv[:, rows])
+    return LinearGrowth(fits.prediction.reshape(shape), unit_shift.reshape(shape)), X_adv, fits.coef
+
+
+def _within_bounds(fits: LeftOut, shape: tuple[int, ...]) -> tuple[BoundedGrowth, Array, Array]:
+    """Return the same as `_attacked`, where each row has its own room in each direction."""
+    X, threat = fits.X.copy(), fits.threat
+    X_adv, contributions = np.empty((2, *fits.coef.shape))
+    for target, (coef, residual) in enumerate(
+        zip(fits.coef, (fits.prediction - fits.y).T, strict=True)
+    ):
+        down, up = threat.shift(-coef, X), threat.shift(coef, X)
+        rises = (residual + up.attained >= down.attained - residual)[:, None]
+        changes = np.where(rises, up.change, down.change)
+        X_adv[target], contributions[target] = (
+            threat.moved(X, changes),
+            np.where(rises, coef, -coef) * changes,
+        )
+    return BoundedGrowth(fits.prediction.reshape(shape), fits.coef, X, threat), X_adv, contributions
 
 
 def leave_one_out_path(
@@ -181,12 +213,24 @@ def leave_one_out_path(
     """
     require_room(X, copies=5)
     features, targets = as_regression_data(X, y)
-    threat = check_threat(threat).for_features(features.shape[1], column_names(X))
+    if (unseen := unseen_part(check_threat(threat), set(threat.rows_of_samples(X)))) is None:
+        raise ValueError(
+            "The threat was measured on repeated scans among these rows, which every fit would "
+            "see; use compare(..., groups=...), which scores each fit on other samples."
+        )
+    threat, rows = unseen.for_features(features.shape[1], column_names(X)), features
     if 1 < (twins := label_bundles(features)).max() + 1 < len(features):
         features = features[np.unique(twins, return_index=True)[1][twins]]
     fits = LeftOutFits(features, targets, None, fit_intercept)
     penalties = fits.penalties(alphas)
-    return LeaveOneOutPath(penalties, *fits.risks(penalties, threat))
+    if not threat.is_bounded:
+        return LeaveOneOutPath(penalties, *fits.risks(penalties, threat))
+    risks = []
+    for alpha in penalties:
+        growth = BoundedGrowth(fits.predictions(alpha), fits.coefficients(alpha), rows, threat)
+        bound = SQUARED_ERROR.risks(growth(threat.radius), fits.targets)[1]
+        risks.append((SQUARED_ERROR.risk(growth.prediction, fits.targets), bound))
+    return LeaveOneOutPath(penalties, *np.transpose(risks))
 
 
 def _only_step(model: Estimator) -> Estimator:

@@ -1,10 +1,9 @@
 """The outcome of an audit, and how it grows with the radius."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,14 @@ from numpy.typing import ArrayLike
 from overparam._typing import Array, DataFrame, MatrixLike
 from overparam._validation import as_non_negative
 from overparam.attacks import Method
+from overparam.auditing._growth import (
+    ATTACK_TOLERANCE,
+    FORMULA_TOLERANCE,
+    BoundedGrowth,
+    LinearGrowth,
+    crossing_radius,
+    default_radii,
+)
 from overparam.losses import SQUARED_ERROR, Interval, Loss
 from overparam.plots import plot_drivers, plot_intervals, plot_radius_curve
 from overparam.threat import Threat
@@ -27,22 +34,10 @@ _EVIDENCE = {
     "bracket": "bracketed by an attack and a proven bound",
     "search": "found by a search; worse inputs may exist",
 }
-_EXPANSION, _MAX_EXPANSIONS = 4.0, 12
-"""A break-even radius is sought within a factor of 4**12, some 17 million, of the audited one."""
-_RADIUS_TOLERANCE = 0.01
-"""Each further halving costs a whole attack."""
-
-
-@dataclass(frozen=True, eq=False)
-class LinearGrowth:
-    """The predictions of an affine model, which move in proportion to the radius."""
-
-    prediction: Array
-    unit_shift: Array
-
-    def __call__(self, radius: float) -> Interval:
-        shift = radius * self.unit_shift
-        return Interval.exactly(self.prediction - shift, self.prediction + shift)
+_SEEN = (
+    "the fit has seen the measured samples, so new ones will do more harm; audit on other "
+    "samples, or use compare, which holds some out"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,8 +50,11 @@ class AuditResult:
     ----------
     threat : Threat
         The allowed changes.
-    method : {"affine", "probed", "bracket", "search"}
+    method : {"affine", "exact", "bracket", "probed", "search"}
         How the worst case was found; `evidence` puts it in words.
+    is_seen : bool
+        Whether the fit has seen all the samples of a measured threat. Its figure is then too low
+        for new ones, so it means "at least" and has no upper bound.
     y, prediction : ndarray of shape (n_samples,) or (n_samples, n_targets)
         The targets and the clean predictions.
     interval : Interval
@@ -64,8 +62,6 @@ class AuditResult:
     X_adv : ndarray or DataFrame
         The inputs that attain `adversarial_risk`, in the form of ``X``. With several targets it
         is an array of shape (n_targets, n_samples, n_features); see `attacked`.
-    contributions : ndarray of shape (n_targets, n_samples or 1, n_features)
-        How much each feature's change adds to the error; one row if all rows are alike.
     coef : ndarray of shape (n_features,) or (n_targets, n_features), or None
         An affine or probed model's coefficients on the raw features that the threat can move.
     loss : Loss
@@ -77,8 +73,9 @@ class AuditResult:
     y: Array
     prediction: Array
     interval: Interval
-    contributions: Array
-    interval_at: Callable[[float], Interval]
+    added: Array | Callable[[], Array]
+    interval_at: Callable[..., Interval]
+    is_seen: bool = False
     X_adv: MatrixLike = None
     coef: Array | None = None
     feature_names: Sequence[str] | None = None
@@ -87,22 +84,10 @@ class AuditResult:
     loss: Loss = SQUARED_ERROR
     as_given: Callable[[Array], MatrixLike] = field(default=np.asarray)
 
-    @classmethod
-    def from_shifts(
-        cls, y: Array, prediction: Array, unit_shift: Array, threat: Threat, **fields: Any
-    ) -> Self:
-        """Return the exact result for predictions that move by ``radius * unit_shift``.
-
-        ``unit_shift`` broadcasts against ``y``. ``fields`` must hold ``contributions``, and may
-        replace any other attribute.
-        """
-        growth = LinearGrowth(prediction, unit_shift)
-        defaults: dict[str, Any] = {
-            "method": "affine",
-            "interval": growth(threat.radius),
-            "interval_at": growth,
-        }
-        return cls(threat=threat, y=y, prediction=prediction, **defaults | fields)
+    @cached_property
+    def contributions(self) -> Array:
+        """What each feature's change adds to the error: (n_targets, n_samples or 1, n_features)."""
+        return self.added() if callable(self.added) else self.added
 
     @property
     def error(self) -> Array:
@@ -117,7 +102,7 @@ class AuditResult:
     @property
     def worst_error_upper(self) -> Array:
         """The error of each prediction that no attack exceeds."""
-        return self.loss.worst_error_upper(self.interval, self.y)
+        return self._upper(self.interval)
 
     @property
     def risk(self) -> float:
@@ -142,12 +127,23 @@ class AuditResult:
     @property
     def exact(self) -> bool:
         """Whether the attack and the upper bound coincide."""
-        return self.adversarial_risk == self.adversarial_risk_upper
+        return self.adversarial_risk == self.adversarial_risk_upper and not self.is_seen
+
+    @property
+    def exact_rows(self) -> float:
+        """The share of the rows on which they coincide."""
+        worst, upper = map(self.loss.of_error, (self.worst_error, self.worst_error_upper))
+        return float((worst == upper).reshape(len(worst), -1).all(axis=1).mean())
 
     @property
     def evidence(self) -> str:
         """What the worst case rests on, in words."""
-        return _EVIDENCE[self.method]
+        if self.is_seen:
+            return _SEEN
+        exact = round(self.exact_rows * len(self.y)) if self.method == "bracket" else 0
+        return _EVIDENCE[self.method] + f", and exact on {exact:,} of {len(self.y):,} rows" * (
+            exact > 0
+        )
 
     @property
     def rows(self) -> DataFrame:
@@ -208,7 +204,7 @@ class AuditResult:
         A model that is not affine is attacked anew at each radius.
         """
         if radii is None:
-            count = 41 if isinstance(self.interval_at, LinearGrowth) else 9
+            count = 41 if self._has_formula else 9
             radii = default_radii(self.threat.radius or 0.01, count)
         given = as_non_negative(radii, "radii")
         sizes, order = np.unique(given, return_inverse=True)
@@ -217,9 +213,7 @@ class AuditResult:
         attained = np.maximum.accumulate(
             [self.loss.worst_error(each, self.y) for each in intervals]
         )
-        bounds = np.minimum.accumulate(
-            [self.loss.worst_error_upper(each, self.y) for each in intervals[::-1]]
-        )
+        bounds = np.minimum.accumulate([self._upper(each) for each in intervals[::-1]])
         columns = {"adversarial_risk": attained, "adversarial_risk_upper": bounds[::-1]}
         risks = {
             name: self.loss.of_error(errors.reshape(len(sizes), -1)).mean(axis=1)[order]
@@ -266,19 +260,30 @@ class AuditResult:
 
     def __repr__(self) -> str:
         risks = np.array([self.risk, self.adversarial_risk, self.adversarial_risk_upper])
-        clean, worst, upper = (f"{value:.4g}" for value in self.loss.reported(risks))
+        clean, worst, upper = (
+            self.loss.text(value) if self.loss.is_count else f"{value:.4g}"
+            for value in self.loss.reported(risks)
+        )
         if not self._is_proven:
             worst = f"at least {worst}"
         elif not self.exact:
             worst = f"{worst} to {upper}"
         return (
-            f"AuditResult({self.loss.label} {clean}, worst case {worst} "
+            f"{type(self).__name__}({self.loss.label} {clean}, worst case {worst} "
             f"under {self.threat.label}; {self.evidence})"
         )
 
     @property
     def _is_proven(self) -> bool:
-        return self.method in ("affine", "exact", "bracket")
+        return self.method not in ("probed", "search") and not self.is_seen
+
+    @property
+    def _has_formula(self) -> bool:
+        return isinstance(self.interval_at, LinearGrowth | BoundedGrowth)
+
+    def _upper(self, interval: Interval) -> Array:
+        errors = self.loss.worst_error_upper(interval, self.y)
+        return np.full(errors.shape, np.inf) if self.is_seen else errors
 
     @property
     def _features(self) -> Sequence[str | int]:
@@ -303,31 +308,11 @@ class AuditResult:
         if isinstance(self.interval_at, LinearGrowth):
             unit_shift = self.interval_at.unit_shift
             return self.loss.radius_of_risk(self.error, unit_shift, self.baseline_risk)
-        below, above = _crossing_radius(
+        below, above = crossing_radius(
             lambda radius: (
-                self.loss.risks(self._interval(radius), self.y)[proven] > self.baseline_risk
+                self.loss.risks(self._interval(radius), self.y)[proven] >= self.baseline_risk
             ),
-            start=self.threat.radius or 0.01,
+            self.threat.radius or 0.01,
+            FORMULA_TOLERANCE if self._has_formula else ATTACK_TOLERANCE,
         )
         return below if proven else above
-
-
-def default_radii(radius: float, count: int = 41) -> Array:
-    """Return the radii of a curve: evenly spaced, from 0 to four times the audited one."""
-    return np.linspace(0, 4, count) * radius
-
-
-def _crossing_radius(is_beyond: Callable[[float], bool], start: float) -> tuple[float, float]:
-    """Return radii, 1% apart, on either side of the one from which ``is_beyond`` holds."""
-    below, above, radius = 0.0, math.inf, start
-    for _ in range(_MAX_EXPANSIONS):
-        below, above = (below, radius) if is_beyond(radius) else (radius, above)
-        if below > 0 and above < math.inf:
-            break
-        radius = radius / _EXPANSION if below == 0 else radius * _EXPANSION
-    else:
-        return below, above
-    while above > below * (1 + _RADIUS_TOLERANCE):
-        radius = math.sqrt(below) * math.sqrt(above)
-        below, above = (below, radius) if is_beyond(radius) else (radius, above)
-    return below, above

@@ -56,8 +56,8 @@ class Blocks:
         """The number of blocks."""
         return int(self.labels.max()) + 1
 
-    def standard_error(self, values: Array) -> float:
-        """Return that of the mean of one value per test row.
+    def standard_error(self, values: Array, mean: float | None = None) -> float:
+        """Return that of the mean of one value per test row; a hypothesis may give the ``mean``.
 
         The variance is ``(1 / blocks + overlap)`` times that between blocks, the correction of
         Nadeau and Bengio (2003).
@@ -65,33 +65,42 @@ class Blocks:
         sizes = np.bincount(self.labels)
         if len(sizes) == 1:
             return math.inf
-        deviations = np.bincount(self.labels, values - values.mean()) / sizes.mean()
+        deviations = (
+            np.bincount(self.labels, values - (values.mean() if mean is None else mean))
+            / sizes.mean()
+        )
         # Squares of the deviations themselves could overflow.
         largest = float(np.abs(deviations).max()) or 1.0
         factor = (1 / len(sizes) + self.overlap) / (len(sizes) - 1)
         return largest * float(np.linalg.norm(deviations / largest)) * math.sqrt(factor)
 
     def difference(
-        self, first: Array, second: Array, confidence: float, rounding: float
+        self,
+        first: Array,
+        second: Array,
+        confidence: float,
+        rounding: float,
+        *,
+        by_ratio: bool = True,
     ) -> Estimate:
         """Compare two models by their `Loss.reported_terms`; ``rounding`` counts as no difference.
 
         The spread of errors grows with their size, so a test of the difference alone cannot tell
-        a very poor model from a good one. Errors that lie far apart are also compared by ratio.
+        a very poor model from a good one. Errors that lie far apart are also compared ``by_ratio``.
         """
         gaps = first - second
         value, freedom = float(gaps.mean()), self.count - 1
         if np.abs(gaps).max() <= rounding:
             return Estimate(0.0, 0.0, 0.0, 0.0, 1.0)
         if value < -rounding:
-            return -self.difference(second, first, confidence, rounding)
+            return -self.difference(second, first, confidence, rounding, by_ratio=by_ratio)
         value, error = (value if value > rounding else 0.0), self.standard_error(gaps)
         if freedom == 0:
             return Estimate(value, error, -math.inf, math.inf, 1.0)
         quantile = float(stdtrit(freedom, (1 + confidence) / 2))
         low, p_value = value - quantile * error, _two_sided(value, error, freedom)
         larger, smaller = float(first.mean()), max(float(second.mean()), rounding)
-        if larger >= _FAR_RATIO * smaller > 0:
+        if by_ratio and larger >= _FAR_RATIO * smaller > 0:
             growth = math.log(larger / smaller)
             spread = self.standard_error(first / larger - second / smaller)
             low = max(low, smaller * math.expm1(growth - quantile * spread))

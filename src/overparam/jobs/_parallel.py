@@ -60,11 +60,7 @@ def run_pieces(
     keep : callable
         Whether to store a result. A failure that is not stored is tried again next time.
     """
-    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
-        raise ValueError(
-            f"{option('n_jobs', n_jobs, flag='--jobs')} is not valid; use a count, or -1 "
-            "for every core."
-        )
+    _check_jobs(n_jobs)
     results: list[Any] = [checkpoint and checkpoint.get(key(piece)) for piece in pieces]
     missing = [index for index, result in enumerate(results) if result is None]
     if not missing:
@@ -79,6 +75,22 @@ def run_pieces(
             if progress:
                 progress(done, len(pieces))
     return results
+
+
+def count_workers(n_jobs: int | None) -> int:
+    """Return the number of pieces that ``n_jobs`` lets run at once."""
+    from joblib import effective_n_jobs
+
+    _check_jobs(n_jobs)
+    return int(effective_n_jobs(n_jobs))
+
+
+def _check_jobs(n_jobs: int | None) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(
+            f"{option('n_jobs', n_jobs, flag='--jobs')} is not valid; use a count, or -1 "
+            "for every core."
+        )
 
 
 def on_cluster() -> bool:
@@ -137,15 +149,13 @@ def _start(
     piece_bytes: float,
 ) -> Generator[tuple[int, Any]]:
     """Choose where the pieces run, and yield each one's position and result as it ends."""
-    from joblib import effective_n_jobs
-
     sklearn_config = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else None
     in_worker = partial(_in_worker, work, sklearn_config, on_command_line())
     if backend := _dask_backend():
         from overparam.jobs._dask import run_on_cluster
 
         return run_on_cluster(backend.client, backend.submit_kwargs, in_worker, pieces)
-    workers = min(effective_n_jobs(n_jobs), len(pieces))
+    workers = min(count_workers(n_jobs), len(pieces))
     if workers == 1 or (workers := workers_that_fit(workers, piece_bytes)) == 1:
         return ((position, work(piece)) for position, piece in enumerate(pieces))
     if _backend_is_chosen():

@@ -1,3 +1,5 @@
+from ._classifiers import Classifier as Classifier
+from ._classifiers import read_classifier as read_classifier
 from ._declared import Linear as Linear
 from ._forms import Affine as Affine
 from ._forms import BlackBox as BlackBox
@@ -7,6 +9,7 @@ from ._forms import Form as Form
 from ._forms import Network as Network
 from ._forms import Trees as Trees
 from ._forms import UnreadableError as UnreadableError
+from ._inputs import Inputs as Inputs
 from ._model import Model as Model
 from ._model import read_model as read_model
 from ._ratios import Cascade as Cascade
@@ -15,3 +18,4 @@ from ._reach import Reach as Reach
 from ._registry import StepInput as StepInput
 from ._registry import measure as measure
 from ._registry import register as register
+from ._votes import Votes as Votes

@@ -79,6 +79,10 @@ class Inputs:
         """Whether every cell holds a number."""
         return self.is_numeric and self.missing is None
 
+    def with_gaps(self) -> Array:
+        """Return a copy of `X` with NaN in the missing cells."""
+        return self.X.copy() if self.missing is None else np.where(self.missing, np.nan, self.X)
+
     def as_given(self, values: Array) -> MatrixLike:
         """Return a changed version of the table as an array, or as a DataFrame with its labels."""
         table = self.for_model(values)

@@ -164,7 +164,8 @@ def _kernel_ridge(step: Estimator, given: StepInput) -> Form:
 
 
 @register(svm.SVR, svm.NuSVR)
-def _support_vectors(step: Estimator, given: StepInput) -> Form:
+def read_support_vectors(step: Estimator, given: StepInput) -> Form:
+    """Read a support vector machine that has one output."""
     if step.support_vectors_.shape[0] == 0:
         return _unmoved(1, given)
     # What "scale" came to is not among the public attributes.

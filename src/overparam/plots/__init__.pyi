@@ -1,6 +1,7 @@
 from ._audit import plot_comparison as plot_comparison
 from ._audit import plot_drivers as plot_drivers
 from ._audit import plot_intervals as plot_intervals
+from ._audit import plot_margins as plot_margins
 from ._audit import plot_radius_curve as plot_radius_curve
 from ._audit import plot_radius_curves as plot_radius_curves
 from ._curve import CurveFigure as CurveFigure

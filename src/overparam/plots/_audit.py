@@ -23,6 +23,7 @@ from overparam.plots._style import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 _DASHES = ("-", "-", "-", "--", "--", "-.", "-.")
 """Good models often lie on top of one another, and gaps let the lower one show."""
@@ -55,7 +56,8 @@ def plot_radius_curve(
     ax.plot(radii, clean, color=BLUE, label="Clean")
     baseline = float(loss.reported(baseline_risk))
     ax.axhline(baseline, color=GREY, linestyle=":", label=loss.baseline_label.capitalize())
-    ax.set(xlabel="Radius", ylabel=loss.label)
+    ax.set(xlabel="Radius", ylabel=_capitalised(loss.label))
+    _as_percent(ax.yaxis, loss)
     ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     ax.legend(frameon=False)
     return ax
@@ -88,6 +90,27 @@ def plot_intervals(rows: DataFrame, *, exact: bool, ax: "Axes | None" = None) ->
     return ax
 
 
+def plot_margins(rows: DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw each row's margin, lowest first, with a line down to where the attack took it."""
+    ax = ax or new_axes()[0]
+    rows = rows.sort_values("margin").assign(place=range(len(rows)))
+    kinds = {
+        "Proven to stay right": (rows["proven_right"], SKY),
+        "Not settled": (~rows["proven_right"] & ~rows["attacked_wrong"], GREY),
+        "Wrong under attack": (rows["attacked_wrong"], VERMILION),
+    }
+    for label, (chosen, colour) in kinds.items():
+        if len(some := rows[chosen]):
+            ax.vlines(
+                some["place"], some["worst_margin"], some["margin"], color=colour, label=label
+            )
+    ax.plot(rows["place"], rows["margin"], ".", color=BLACK, markersize=4, label="Clean")
+    ax.axhline(0, color=GREY, linestyle=":")
+    ax.set(xlabel="Rows, by clean margin", ylabel="Margin of the true class")
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    return ax
+
+
 def plot_comparison(table: DataFrame, *, loss: Loss, ax: "Axes | None" = None) -> "Axes":
     """Draw each model's clean and worst-case error, with bars of one standard error."""
     ax = ax or new_axes(size=(7.0, 1.6 + 0.45 * len(table)))[0]
@@ -98,13 +121,17 @@ def plot_comparison(table: DataFrame, *, loss: Loss, ax: "Axes | None" = None) -
         places = np.arange(len(table)) + offset
         ax.hlines(places, *ends, color=colour)
         ax.plot(loss.reported(risk), places, marker, color=colour, label=label)
-    names = (
-        literal(name if exact else f"{name} (at least)") for name, exact in table["exact"].items()
+    if len(places := np.flatnonzero(table["evidence"] == "bracketed")):
+        bounds = loss.reported(table["adversarial_risk_upper"].to_numpy()[places])
+        ax.plot(bounds, places + offset, "<", color=VERMILION, fillstyle="none", label="At most")
+    hedges = np.where(table["evidence"] == "at least", " (at least)", "")
+    ax.set_yticks(range(len(table)), map(literal, table.index + hedges))
+    ax.set(
+        xlabel=f"{_capitalised(loss.label)}, with one standard error", ylim=(len(table) - 0.5, -0.5)
     )
-    ax.set_yticks(range(len(table)), names)
-    ax.set(xlabel=f"{loss.label}, with one standard error", ylim=(len(table) - 0.5, -0.5))
+    _as_percent(ax.xaxis, loss)
     ax.set_xlim(left=0)
-    ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
     return ax
 
 
@@ -123,6 +150,7 @@ def plot_radius_curves(
     for (name, line), (colour, marker, dashes) in zip(lines, styles, strict=False):
         radii, risks = line.sort_values("radius")[["radius", "adversarial_risk"]].to_numpy().T
         marked = np.flatnonzero(np.isclose(radii, radius, atol=0)).tolist()
+        is_exact = line["adversarial_risk"].equals(line["adversarial_risk_upper"])
         ax.plot(
             radii,
             loss.reported(risks),
@@ -130,7 +158,7 @@ def plot_radius_curves(
             linestyle=dashes,
             marker=marker,
             markevery=marked,
-            label=literal(name),
+            label=literal(name if is_exact else f"{name} (at least)"),
         )
     baseline = float(loss.reported(baseline_risk))
     ax.axhline(baseline, color=GREY, linestyle=":", label=loss.baseline_label)
@@ -139,4 +167,14 @@ def plot_radius_curves(
     top = min(errors.max(initial=baseline), _VIEW_OVER_BASELINE * max(baseline, least))
     ax.set(xlabel="Radius", ylabel=f"Worst-case {loss.label}", ylim=(0, 1.06 * top or 1.0))
     ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
+    _as_percent(ax.yaxis, loss)
     return ax
+
+
+def _capitalised(label: str) -> str:
+    return label[0].upper() + label[1:]
+
+
+def _as_percent(axis: "Axis", loss: Loss) -> None:
+    if loss.is_count:
+        axis.set_major_formatter(lambda value, _: loss.text(value))

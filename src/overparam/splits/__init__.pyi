@@ -5,6 +5,7 @@ from ._folds import FoldPlan as FoldPlan
 from ._folds import Folds as Folds
 from ._folds import deal_folds as deal_folds
 from ._folds import plan_folds as plan_folds
+from ._folds import require_classes as require_classes
 from ._folds import row_times as row_times
 from ._folds import split as split
 from ._folds import uses_groups as uses_groups
@@ -15,5 +16,6 @@ from ._hold_out import purge as purge
 from ._labels import are_duplicates as are_duplicates
 from ._labels import as_numbers as as_numbers
 from ._labels import label_bundles as label_bundles
+from ._labels import label_classes as label_classes
 from ._labels import label_duplicates as label_duplicates
 from ._labels import label_groups as label_groups

@@ -2,8 +2,8 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +13,13 @@ from overparam._memory import require_memory
 from overparam._options import by_interface, option
 from overparam._typing import Array, Indices, MatrixLike, Seed
 from overparam._validation import as_generator, check_choice, check_count
-from overparam.splits._labels import as_numbers, join_labels, label_bundles, label_groups
+from overparam.splits._labels import (
+    as_numbers,
+    join_labels,
+    label_bundles,
+    label_classes,
+    label_groups,
+)
 from overparam.splits._replicates import label_replicates
 from overparam.splits._serial import STRONG_CORRELATION, Neighbours
 
@@ -42,7 +48,8 @@ class Fold(NamedTuple):
 class Folds:
     """A value for ``cv`` that says more than a number; ``cv=5`` is ``Folds(5)``.
 
-    It is a scikit-learn splitter too, so a search can tune on the same kind of folds.
+    It is a scikit-learn splitter too, so a search can tune on the same kind of folds. There it
+    takes a target that does not hold numbers for classes.
 
     Parameters
     ----------
@@ -67,17 +74,21 @@ class Folds:
 
     def split(self, X: MatrixLike, y: Any = None, groups: Any = None) -> Iterator[Fold]:
         """Yield the training and test rows of each fold."""
-        return iter(plan_folds(self, X, y, groups))
+        return iter(self._plan(X, y, groups))
 
     def get_n_splits(self, X: MatrixLike = None, y: Any = None, groups: Any = None) -> int:
         """Return the number of folds, which can be lower for rows in time order."""
-        return self.count * self.repeats if X is None else len(plan_folds(self, X, y, groups))
+        return self.count * self.repeats if X is None else len(self._plan(X, y, groups))
+
+    def _plan(self, X: MatrixLike, y: Any, groups: Any) -> "FoldPlan":
+        is_text = y is not None and np.asarray(y).dtype.kind not in "iuf"
+        return plan_folds(self, X, y, groups, stratify=is_text)
 
 
 class Dependence:
     """What ties the rows of a table together: twins, groups and time.
 
-    Given ``y`` and no ``groups``, replicates count as twins.
+    Given ``y`` and no ``groups``, replicates count as twins. With ``stratify``, it has classes.
 
     Attributes
     ----------
@@ -87,17 +98,26 @@ class Dependence:
         The same, unless twins chain most groups together: then ``bundles`` are the groups.
     times : ndarray of int
         Each row's rank in time; rows of one moment share it.
+    classes, codes : ndarray or None
+        The sorted classes, and the position of each row's among them.
     """
 
     def __init__(
-        self, X: MatrixLike, y: Any = None, groups: Any = None, times: MatrixLike | None = None
+        self,
+        X: MatrixLike,
+        y: Any = None,
+        groups: Any = None,
+        times: MatrixLike | None = None,
+        *,
+        stratify: bool = False,
     ) -> None:
         times = row_times(X, times)
+        self.classes, self.codes = label_classes(y) if stratify else (None, None)
         self.X, self.y, self.groups, self._is_dated = X, y, groups, times is not None
         twins = label_bundles(X)
         if y is not None and groups is None:
             distinct = _first_of_each(twins, np.arange(len(twins)))
-            replicates = label_replicates(X, np.asarray(y, dtype=np.float64), distinct)
+            replicates = label_replicates(X, self._targets, distinct)
             twins = twins if replicates is None else replicates[twins]
         self.bundles = self.joined = twins
         self.noun = "distinct rows" if groups is None else "groups"
@@ -113,6 +133,14 @@ class Dependence:
             if np.bincount(self.bundles).max() > largest:
                 self.bundles = labels
         self.count = int(self.bundles.max()) + 1
+
+    @cached_property
+    def _targets(self) -> Array:
+        """The targets as columns of numbers; for classes, a mark for each but the last of two."""
+        if self.codes is None:
+            return np.asarray(self.y, dtype=np.float64).reshape(np.shape(self.X)[0], -1)
+        count = self.codes.max() + 1
+        return 1.0 * (self.codes[:, None] == np.arange(1 if count == 2 else count))
 
     @cached_property
     def in_time_order(self) -> Indices:
@@ -159,7 +187,7 @@ class Dependence:
         is_shared = 2 * len(starts) <= len(rows) and not self.groups_overlap
         if self.y is None or not is_shared or hasattr(self.X, "tocsr"):
             return 0
-        tables = as_numbers(self.X), np.asarray(self.y, np.float64).reshape(len(self.times), -1)
+        tables = as_numbers(self.X), self._targets
         X, y = (
             np.add.reduceat(np.nan_to_num(each[rows]), starts)
             / np.maximum(np.add.reduceat(1 - np.isnan(each[rows]), starts), 1)
@@ -177,14 +205,13 @@ class Dependence:
         """The bundles as neighbours and, where groups overlap, the rows of different groups."""
         if self.y is None:
             return []
-        y = np.asarray(self.y, dtype=np.float64)
-        is_dated = self._is_dated and not self.groups_overlap
-        found = [Neighbours(self.X, y, self.first_rows, is_dated=is_dated)]
+        among = partial(Neighbours, self.X, self._targets, classes=self.codes)
+        found = [among(self.first_rows, is_dated=self._is_dated and not self.groups_overlap)]
         if self.groups_overlap:
             rows = self._distinct_rows
             rows = rows[np.diff(self.bundles[rows], prepend=-1) != 0]
             groups = self.bundles[rows]
-            found.append(Neighbours(self.X, y, rows, is_dated=self._is_dated, groups=groups))
+            found.append(among(rows, is_dated=self._is_dated, groups=groups))
         return found
 
     @cached_property
@@ -203,6 +230,10 @@ class Dependence:
     def bundles_are_separable(self) -> bool:
         """Whether no twins lie in different bundles."""
         return self.bundles is self.joined
+
+    def has_every_class(self, rows: Indices) -> bool:
+        """Return whether some rows hold all the classes, if there are any."""
+        return self.codes is None or len(np.unique(self.codes[rows])) > self.codes.max()
 
     def purged(self, train: Indices, test: Indices) -> Indices:
         """Return the training rows that have no twin and no group mate among the test rows.
@@ -256,6 +287,8 @@ class FoldPlan:
         None stands for all the other rows, which keeps leave-one-out small.
     n_purged : int
         The training rows that were left out for their ties to test rows, over all folds.
+    n_parts : int
+        The number of folds that each class was shared out among.
     """
 
     scheme: Scheme
@@ -263,6 +296,7 @@ class FoldPlan:
     tests: list[Indices]
     trains: list[Indices] | None
     n_purged: int = 0
+    n_parts: int = 1
 
     @cached_property
     def rows(self) -> Indices:
@@ -273,6 +307,11 @@ class FoldPlan:
     def fold_of_row(self) -> Indices:
         """The fold of each of `rows`."""
         return np.repeat(np.arange(len(self)), [len(test) for test in self.tests])
+
+    @cached_property
+    def is_one_split(self) -> bool:
+        """Whether there is a single test set, however often it is listed."""
+        return all(test is self.tests[0] for test in self.tests)
 
     @property
     def overlap(self) -> float:
@@ -309,7 +348,8 @@ class FoldPlan:
         if self.scheme == "given" or rest:
             return f"on {len(self)} splits of the {units}"
         shuffles = "once" if repeats == 1 else f"{repeats} times"
-        return f"on {len(self) // repeats} folds of the {units}, shuffled {shuffles}"
+        kind = "folds" if self.dependence.codes is None else "stratified folds"
+        return f"on {len(self) // repeats} {kind} of the {units}, shuffled {shuffles}"
 
     def __len__(self) -> int:
         return len(self.tests)
@@ -333,6 +373,7 @@ def split(
     seed: Seed | np.random.RandomState = 0,
     times: MatrixLike | None = None,
     weights: Array | None = None,
+    stratify: bool = False,
 ) -> list[Fold]:
     """Return folds in which no test row has a twin or a group mate among the training rows.
 
@@ -351,10 +392,16 @@ def split(
         When each row was measured, as dates or numbers. By default, rows are in time order.
     weights : ndarray of shape (n_samples,), optional
         Folds with no weight on one side are left out.
+    stratify : bool, default=False
+        Take ``y`` for classes, and share each out evenly among shuffled folds. Folds that would
+        not train on every class are left out.
     """
-    plan = plan_folds(cv, X, y, groups, seed=seed, times=times)
+    plan = plan_folds(cv, X, y, groups, seed=seed, times=times, stratify=stratify)
     _require_room(len(plan), plan.dependence)
-    folds = [fold for fold in plan if weights is None or all(weights[side].any() for side in fold)]
+    folds = [fold for fold in plan if plan.dependence.has_every_class(fold.train)]
+    if not folds:
+        require_classes(plan)
+    folds = [fold for fold in folds if weights is None or all(weights[side].any() for side in fold)]
     if not folds:
         raise ValueError(
             "No fold has rows of positive weight both to train on and to test on; "
@@ -371,10 +418,11 @@ def plan_folds(
     *,
     seed: Seed | np.random.RandomState = 0,
     times: MatrixLike | None = None,
+    stratify: bool = False,
 ) -> FoldPlan:
     """Return the folds of `split`, with how they came about. A `FoldPlan` stays as it is."""
     if not isinstance(cv, FoldPlan):
-        return deal_folds(cv, Dependence(X, y, groups, times), seed)
+        return deal_folds(cv, Dependence(X, y, groups, times, stratify=stratify), seed)
     if (count := len(cv.dependence.bundles)) != np.shape(X)[0]:
         raise ValueError(f"cv was planned for {count} rows, but X has {np.shape(X)[0]}.")
     return cv
@@ -393,15 +441,21 @@ def deal_folds(cv: Any, rows: Dependence, seed: Seed | np.random.RandomState = 0
         if cv.order == "time" or (cv.order == "auto" and rows.reach):
             count = cv.count if cv.order == "time" else min(cv.count, rows.count - 1)
             # Ties can leave a stretch without rows on one side.
-            if later := [fold for fold in _in_time_order(rows, count) if all(map(len, fold))]:
+            later = [fold for fold in _in_time_order(rows, count) if all(map(len, fold))]
+            if later := [fold for fold in later if rows.has_every_class(fold.train)]:
                 return _checked("time", rows, later)
             if cv.order == "time":
                 raise ValueError(
-                    f"None of the {rows.noun} can be predicted from others that came earlier; "
+                    f"None of the {rows.noun} can be predicted from others that came earlier"
+                    f"{'' if rows.codes is None else ' and hold every class'}; "
                     f"use {option('cv', count)}."
                 )
         _require_bundles(cv.count, rows)
         state = _whole_seed(seed if cv.seed is None else cv.seed)
+        if rows.codes is not None:
+            return replace(
+                _checked("shuffled", rows, _stratified(rows, cv, state)), n_parts=cv.count
+            )
         cv = ms.RepeatedKFold(n_splits=cv.count, n_repeats=cv.repeats, random_state=state)
     if type(cv) is ms.LeaveOneOut and rows.bundles_are_separable:
         _require_bundles(2, rows)
@@ -422,11 +476,52 @@ def deal_folds(cv: Any, rows: Dependence, seed: Seed | np.random.RandomState = 0
     return _checked("given", rows, _listed(cv, len(rows.bundles)))
 
 
+def require_classes(plan: FoldPlan) -> None:
+    """Refuse folds if a class is too small to share out among them, or one cannot train on it."""
+    rows = plan.dependence
+    if rows.classes is None or rows.codes is None:
+        return
+    names = rows.classes.tolist()
+    if len(names) == 1:
+        raise ValueError(f"Every row has the class {names[0]!r}; give at least two classes.")
+    sizes = np.bincount(np.unique(rows.codes * rows.count + rows.bundles) // rows.count)
+    remedy = "give more rows of that class, merge it with another, or drop its rows"
+    if (size := int(sizes.min())) < max(plan.n_parts, 2 * (plan.trains is None)):
+        fewer = f"use {option('cv', size)}, " if size > 1 else ""
+        raise ValueError(
+            f"The class {names[sizes.argmin()]!r} has only {size} of the {rows.noun}, too few "
+            f"for {plan.n_parts if plan.trains else 'any'} folds; "
+            f"{fewer}{remedy}."
+        )
+    for train in plan.trains or ():
+        if not rows.has_every_class(train):
+            absent = names[np.bincount(rows.codes[train], minlength=len(names)).argmin()]
+            raise ValueError(f"A fold has no training row of the class {absent!r}; {remedy}.")
+
+
 def uses_groups(cv: Any) -> bool:
     """Return whether a splitter wants to be told each row's group."""
     if hasattr(cv, "get_metadata_routing"):
         return bool(cv.get_metadata_routing().consumes("split", ["groups"]))
     return hasattr(cv, "split") and not isinstance(cv, str)
+
+
+def _stratified(rows: Dependence, cv: Folds, seed: int) -> list[Fold]:
+    """Deal the bundles out in turn, class by class. A mixed one goes with its rarest class."""
+    assert rows.codes is not None
+    _require_room(cv.count * cv.repeats, rows)
+    # Equally large classes go by their first row, so that their names do not decide the folds.
+    first = np.unique(rows.codes[rows.in_time_order], return_index=True)[1]
+    rarity = np.argsort(np.lexsort((first, np.bincount(rows.codes))))
+    strata = np.full(rows.count, len(rarity))
+    np.minimum.at(strata, rows.places, rarity[rows.codes])
+    rng, folds = np.random.default_rng(seed), []
+    for _ in range(cv.repeats):
+        order = np.lexsort((rng.permutation(rows.count), strata))
+        for turn in range(cv.count):
+            test = slice(turn, None, cv.count)
+            folds.append(Fold(_rows_of(np.delete(order, test), rows), _rows_of(order[test], rows)))
+    return folds
 
 
 def _in_time_order(rows: Dependence, count: int) -> list[Fold]:

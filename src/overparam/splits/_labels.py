@@ -108,6 +108,24 @@ def label_groups(groups: MatrixLike, n_samples: int) -> Indices:
     return labels
 
 
+def label_classes(y: MatrixLike) -> tuple[NDArray[Any], Indices]:
+    """Return the sorted classes of some labels, and the position of each label among them."""
+    import pandas as pd
+
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1 or not len(labels):
+        raise ValueError(f"y has shape {labels.shape}; give one class label for each row.")
+    codes, classes = pd.factorize(labels, sort=True)
+    if codes.min() < 0:
+        raise ValueError(f"Row {codes.argmin()} has no class; fill it in or drop the row.")
+    if classes.dtype == object:
+        # scikit-learn takes numbers and truth values only in arrays of their own type.
+        classes = np.asarray(pd.Series(classes, dtype=object).infer_objects())
+    return classes, codes
+
+
 def join_labels(first: Indices, second: Indices) -> Indices:
     """Label the sets of rows that either labelling connects."""
     count = int(first.max()) + 1

@@ -40,6 +40,10 @@ _ROWS_OF_A_KIND = 20
 """In shorter stretches, what is left of a random walk about their means can pass for noise."""
 _MOST_HIDDEN_KINDS = 5
 _SHUFFLES = 40
+_RUNS_OF_A_CLASS = 2
+"""Classes that come in so few runs each were sorted, perhaps in two files that were then joined."""
+_DRIFT_IN_A_CLASS = 0.5
+"""Sorted samples share batches, but only a series has most features so alike from row to row."""
 
 
 class Neighbours:
@@ -47,7 +51,8 @@ class Neighbours:
 
     Unless that order ``is_dated``, it may come from sorting by a target or a feature. What the
     sorting explains is no dependence. Where the rows' ``groups`` take turns, neither is the level
-    of a group, nor the return of its turn.
+    of a group, nor the return of its turn. With ``classes``, the targets mark them, and what a
+    feature owes to the class is signal.
     """
 
     def __init__(
@@ -58,7 +63,9 @@ class Neighbours:
         *,
         is_dated: bool,
         groups: Indices | None = None,
+        classes: Indices | None = None,
     ) -> None:
+        self._classes = None if classes is None else np.unique_inverse(classes[rows])[1]
         self._X, self._rows, self._is_dated = X, rows, is_dated
         self._targets = y.reshape(len(y), -1)[rows]
         self._correlations = _autocorrelation(
@@ -100,7 +107,7 @@ class Neighbours:
         self, y: Array, lag: int, least: float, level: float = _LOOSE_LEVEL
     ) -> bool:
         """Return whether features are alike at that lag: most a little, or any one a lot."""
-        if not self._is_dated and (self._is_sorted_by_kind(y) or self._has_hidden_kinds(y)):
+        if not self._is_dated and self._comes_in_kinds(y):
             return False
         key = None if self._is_dated else self._sort_key(y)
         level = level if key is None else _STRICT_LEVEL
@@ -108,7 +115,7 @@ class Neighbours:
         orders = [np.arange(len(y)), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
         totals = np.zeros(len(orders))
         for block in self._blocks():
-            scores = _scores(block) if key is None else _unexplained_scores(block, key)
+            scores = self._feature_scores(block, key)
             shuffled = (scores[order] for order in orders)
             alike = np.array([np.einsum("ij,ij->j", each[lag:], each[:-lag]) for each in shuffled])
             limit = _quantile(level / np.shape(self._X)[1]) / math.sqrt(len(y))
@@ -121,9 +128,29 @@ class Neighbours:
         limit = others.mean() + _quantile(level / 2) * others.std()
         return bool(observed > max(limit, least / 2 * count))
 
+    def _feature_scores(self, block: Array, key: Array | None) -> Array:
+        """Return the scores of what neither the class nor the sort key explains."""
+        if key is not None:
+            return _telling(_without_trend(_scores(block), key))
+        if self._classes is not None:
+            return _telling(_within_groups(_scores(block), self._classes))
+        return _scores(block)
+
+    def _comes_in_kinds(self, y: Array) -> bool:
+        """Return whether blocks of one kind of row explain the target's order."""
+        if self._classes is None:
+            return self._is_sorted_by_kind(y) or self._has_hidden_kinds(y)
+        runs = 1 + np.count_nonzero(np.diff(self._classes))
+        if runs > _RUNS_OF_A_CLASS * (self._classes.max() + 1):
+            return self._is_sorted_by_kind(y)
+        scores = (self._feature_scores(block, None) for block in self._blocks())
+        alike = [np.einsum("ij,ij->j", each[1:], each[:-1]) for each in scores]
+        return bool(np.median(np.concatenate(alike)) < _DRIFT_IN_A_CLASS)
+
     def _sort_key(self, y: Array) -> Array | None:
         """Return the column that the rows are sorted by, if that explains the target's order."""
-        if _is_sorted(y[:, None], _STEPS_OUT_OF_ORDER)[0] and not _is_drift(y):
+        is_sorted = self._classes is None and _is_sorted(y[:, None], _STEPS_OUT_OF_ORDER)[0]
+        if is_sorted and not _is_drift(y):
             return y
         for block in self._blocks():
             for column in islice(filterfalse(_is_drift, block.T[_is_sorted(block, 0.0)]), 1):
@@ -223,13 +250,12 @@ def _scores(X: Array) -> Array:
     return np.asarray(scores / np.maximum(np.linalg.norm(scores, axis=0), 1.0))
 
 
-def _unexplained_scores(X: Array, key: Array) -> Array:
-    """Return the scores of what a smooth function of ``key`` leaves of each column.
+def _telling(rest: Array) -> Array:
+    """Return what a sort key or the classes leave of each column's scores, with norm 1.
 
     What is left of a column of few values, or of one with next to no noise, is smooth in the key
     itself. So ranks are not taken again, and columns that the key explains count for nothing.
     """
-    rest = _without_trend(_scores(X), key)
     sizes = np.linalg.norm(rest, axis=0)
     return np.asarray(rest / np.where(sizes > _EXPLAINED, sizes, np.inf))
 

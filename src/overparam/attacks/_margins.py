@@ -1,0 +1,226 @@
+"""The attack on a classifier: the lead of each row's class over each rival is a regression."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import permutations
+
+import numpy as np
+
+from overparam._arrays import EPS
+from overparam._typing import Array, Indices, Mask, MatrixLike
+from overparam._validation import as_finite_array
+from overparam.attacks._attack import Method, WorstCase, attack
+from overparam.attacks._task import AttackTask, Budget, Found, Gradient, attack_form
+from overparam.losses import MISCLASSIFICATION, Interval, class_scores, leads, margins
+from overparam.models import Classifier, Model, Votes
+from overparam.threat import Threat
+
+_TO_A_TIE = 1 + 8 * EPS
+"""A fall that equals a lead but for rounding reaches the tie, which counts as wrong."""
+_VOTING_ROUNDS = 20
+"""Each round doubles the weight of the duels that have not turned, so these span a million."""
+
+
+def attack_classifier(
+    classifier: Classifier,
+    codes: Indices,
+    *,
+    radius: float | None = None,
+    attacked: Mask | None = None,
+    gradient: Gradient | None = None,
+    seed: int = 0,
+    budget: Budget | None = None,
+) -> WorstCase:
+    """Find the inputs on which a classifier answers wrongly, or prove that there are none.
+
+    Parameters
+    ----------
+    classifier : Classifier
+    codes : ndarray of shape (n_samples,)
+        The position of each row's class among the classifier's.
+    attacked : ndarray of bool, optional
+        The only rows that need an answer.
+    radius, gradient, seed, budget
+        As in `attack`. The gradients are those of the scores.
+
+    Returns
+    -------
+    WorstCase
+        Its interval is that of the margins. Unless the scores are affine, the attack on a row
+        stops once the row is known to be wrong or safe, so its lowest margin may not be the least.
+    """
+    model = classifier.model
+    threat = model.threat if radius is None else model.threat.with_radius(radius)
+    if model.coef is not None:
+        if (found := _attack_affine(model, model.coef, codes, threat)) is not None:
+            return found
+        classifier = replace(classifier, model=model.as_black_box())
+    options = partial(attack, loss=MISCLASSIFICATION, radius=radius, seed=seed)
+    attack_leads = partial(_attack_leads, codes, attacked, options, gradient, budget or Budget())
+    found = attack_leads(classifier)
+    if classifier.follows_scores(found.X_adv[0]):
+        return found
+    return attack_leads(classifier.by_answer())
+
+
+def affine_margins(
+    scores: Array, coef: Array, codes: Indices, X: Array, threat: Threat
+) -> Interval:
+    """Return the margins that affine scores fall to, at rows that may have NaN in their gaps."""
+    attained, bound = leads(scores, codes) - _falls(class_scores(coef.T).T, codes, X, threat)
+    return _interval(attained.min(axis=1), bound.min(axis=1), margins(scores, codes))
+
+
+def _interval(lowest: Array, bound: Array, clean: Array) -> Interval:
+    return Interval(lowest, np.maximum(clean, lowest), bound, np.full(len(clean), np.inf))
+
+
+def _falls(coef: Array, codes: Indices, X: Array, threat: Threat) -> Array:
+    """Return how far each of `leads` falls, attained and proven: (2, n_samples, n_classes)."""
+    falls, rows = np.zeros((2, len(X), len(coef))), np.arange(len(X))
+    for offset in range(1, len(coef)):
+        rivals = (codes + offset) % len(coef)
+        falls[:, rows, rivals] = threat.shift(coef[rivals] - coef[codes], X)[1:]
+    return falls * _TO_A_TIE
+
+
+def _attack_affine(model: Model, coef: Array, codes: Indices, threat: Threat) -> WorstCase | None:
+    """Return the exact worst case, or None if the estimator contradicts ``coef``."""
+    slopes, missing, unit = class_scores(coef.T).T, model.inputs.missing, threat.with_radius(1.0)
+    X = model.X if missing is None else np.where(missing, np.nan, model.X)
+    # Classes are few, so NumPy works faster with them along the first axis.
+    ahead = np.ascontiguousarray(leads(model.prediction, codes).T)
+    clean, unit_shift = ahead.min(axis=0), None
+    rows_differ = threat.is_bounded or missing is not None
+    if threat.is_bounded:
+        attained, bound = ahead - _falls(slopes, codes, X, threat).transpose(0, 2, 1)
+    else:
+        if rows_differ:
+            falls = _falls(slopes, codes, X, unit)[0].T
+        else:
+            by_class = np.array([unit.max_shift(slopes - each) for each in slopes])
+            falls = (_TO_A_TIE * by_class).take(codes, axis=1)
+        attained = bound = ahead - threat.radius * falls
+        # The nearest rival need not be the strongest. This rate reaches 0 at the right radius.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unit_shift = np.where(clean > 0, clean * (falls / ahead).max(axis=0), 0.0)
+    rivals = 1 - np.abs(codes) if len(slopes) == 2 else attained.argmin(axis=0)
+    if rows_differ:
+        pairs, gains = np.arange(len(X)), slopes[rivals] - slopes[codes]
+        changes = threat.shift(gains, X).change
+        X_adv = threat.moved(model.X, changes)
+    else:
+        numbers = codes % len(slopes) * len(slopes) + rivals
+        is_used = np.bincount(numbers) > 0
+        pairs, (own, other) = (
+            (is_used.cumsum() - 1)[numbers],
+            divmod(is_used.nonzero()[0], len(slopes)),
+        )
+        changes = threat.attack(gains := slopes[other] - slopes[own])
+        X_adv = changes.T.take(pairs, axis=1).T if X.flags.f_contiguous else changes.take(pairs, 0)
+        X_adv += X
+    expected = (changes @ coef.T).take(pairs, axis=0)
+    if not model.agrees(model.attacked(X_adv) - model.prediction, expected):
+        return None
+    lowest, limit = attained.min(axis=0), bound.min(axis=0)
+    return WorstCase(
+        "affine" if np.array_equal(lowest > 0, limit > 0) else "bracket",
+        _interval(lowest, limit, clean),
+        X_adv[None],
+        partial(np.take, (gains * changes)[None], pairs, axis=1),
+        coef,
+        unit_shift,
+    )
+
+
+def _attack_leads(
+    codes: Indices,
+    attacked: Mask | None,
+    attack_lead: Callable[..., WorstCase],
+    gradient: Gradient | None,
+    budget: Budget,
+    classifier: Classifier,
+) -> WorstCase:
+    """Attack each class's lead over each rival, on the rows that are not yet known to be wrong."""
+    model, pairs = classifier.model, list(permutations(range(len(classifier.classes)), 2))
+    clean, X_adv = margins(model.prediction, codes), model.X.copy()
+    is_open = (clean > 0) if attacked is None else (clean > 0) & attacked
+    lowest, bound = np.full(len(clean), np.inf), np.where(is_open, np.inf, -np.inf)
+    methods: set[Method] = set()
+    witnesses: list[tuple[Indices, Mask, Callable[[], Array]]] = []
+    for done, (code, rival) in enumerate(pairs, 1):
+        if len(rows := np.flatnonzero(is_open & (codes == code))):
+            lead, weights = classifier.lead(rows, code, rival)
+            found = attack_lead(
+                lead,
+                np.zeros(len(rows)),
+                gradient=gradient and partial(_gradient_of_lead, gradient, weights),
+                budget=replace(budget, progress=None),
+            )
+            is_lower = found.interval.lowest < lowest[rows]
+            X_adv[rows[is_lower]] = found.X_adv[0, is_lower]
+            lowest[rows] = np.minimum(lowest[rows], found.interval.lowest)
+            bound[rows] = np.minimum(bound[rows], found.interval.lower_bound)
+            is_open[rows] = lowest[rows] > 0
+            methods.add(found.method)
+            witnesses.append((rows, is_lower, found.contributions))
+        if budget.progress:
+            budget.progress(done, len(pairs))
+    reached = margins(model.attacked(X_adv), codes)
+    bound = np.where(is_open, np.minimum(bound, reached), -np.inf)
+    method: Method = "exact" if np.array_equal(reached > 0, bound > 0) else "bracket"
+    if methods & {"search", "probed"}:
+        method = "search"
+    contributions = partial(_gathered, witnesses, X_adv.shape)
+    return WorstCase(method, _interval(reached, bound, clean), X_adv[None], contributions)
+
+
+def _gathered(
+    witnesses: list[tuple[Indices, Mask, Callable[[], Array]]], shape: tuple[int, ...]
+) -> Array:
+    """Return the contributions of the attack that each row's witness came from."""
+    added = np.zeros(shape)
+    for rows, is_lower, contributions in witnesses:
+        if is_lower.any():
+            added[rows[is_lower]] = np.broadcast_to(contributions()[0], added[rows].shape)[is_lower]
+    return added[None]
+
+
+def _gradient_of_lead(gradient: Gradient, weights: Array, X: MatrixLike) -> Array:
+    gradients = as_finite_array(gradient(X), "The gradient", ndim=(2, 3))
+    gradients = gradients if gradients.ndim == 3 else gradients[:, None]
+    if gradients.shape[1] != len(weights):
+        raise ValueError(
+            f"The gradient covers {gradients.shape[1]} of {len(weights)} scores; return an array "
+            "with axes for rows, scores and features."
+        )
+    return weights @ gradients
+
+
+@attack_form.register
+def _attack_votes(form: Votes, task: AttackTask) -> Found:
+    """Bound the output as if all the duels that can turn did so together, and try to turn them."""
+    reach, rows, stakes = task.reach, np.arange(len(task.inputs)), form.stakes[task.output]
+    duels, slopes = form.duels.predict(task.inputs), form.duels.coef
+    fall, rise = reach.shift_limits(slopes)
+    room = np.where(duels > 0, fall, rise)
+    can_turn = (np.abs(duels) <= _TO_A_TIE * room) & (np.where(duels > 0, stakes, -stakes) > 0)
+    towards = -np.sign(stakes) * can_turn / np.where(room > 0, room, 1.0)
+    best, lowest = np.zeros((len(rows), reach.size)), task.clean.copy()
+
+    def attempt(weights: Array) -> Array:
+        """Keep the points that lower the output, and return the duels at all the points."""
+        z = reach.worst((weights * towards) @ slopes, rows)[0]
+        moved = task.inputs + reach.change(z)
+        values = form.predict(moved)[:, task.output]
+        is_lower = values < lowest
+        best[is_lower], lowest[is_lower] = z[is_lower], values[is_lower]
+        return form.duels.predict(moved)
+
+    for alone in np.eye(len(stakes))[can_turn.any(axis=0)]:
+        attempt(alone)
+    weights = np.ones(duels.shape)
+    for _ in range(_VOTING_ROUNDS if (can_turn.sum(axis=1) > 1).any() else 0):
+        weights *= 1 + ((attempt(weights) > 0) == (duels > 0))
+    return Found(np.vstack([best, 0 * best]), task.clean - can_turn @ np.abs(stakes))

@@ -1,0 +1,79 @@
+"""The worst case as a score, by which scikit-learn's searches can tune any model."""
+
+import warnings
+from dataclasses import dataclass
+
+from overparam._typing import Estimator, MatrixLike
+from overparam._validation import check_choice, check_count, check_number
+from overparam.auditing._subject import read_subject
+from overparam.threat import Threat, check_threat
+
+
+@dataclass(frozen=True)
+class WorstCaseScorer:
+    """What `scorer` returns."""
+
+    threat: Threat
+    figure: str = "bound"
+    budget: float = 1.0
+    seed: int = 0
+
+    def __call__(self, estimator: Estimator, X: MatrixLike, y: MatrixLike) -> float:
+        subject = read_subject(estimator, X, y, self.threat, seed=self.seed, budget=self.budget)
+        found = subject.attack()
+        attained, bound = subject.loss.risks(found.interval, subject.y)
+        if subject.is_seen:
+            warnings.warn(
+                "The model was trained on the measured samples that it is scored on, so its worst "
+                "case is too low. Take seen, unseen = threat.deal(3)[0], train on seen, and score "
+                "on unseen.",
+                stacklevel=2,
+            )
+        elif self.figure == "bound" and subject.is_proven(found):
+            return -float(subject.loss.reported(bound))
+        elif self.figure == "bound" and attained < bound:
+            warnings.warn(
+                "No bound is proven for this model, so it is scored by the attack that a search "
+                'found, and worse inputs may exist. scorer(threat, figure="attack") scores all '
+                "models in that way.",
+                stacklevel=2,
+            )
+        return -float(subject.loss.reported(attained))
+
+
+def scorer(
+    threat: Threat, *, figure: str = "bound", budget: float = 1.0, seed: int = 0
+) -> WorstCaseScorer:
+    """Return a scikit-learn scorer of the worst case: minus the RMSE, or minus the error rate.
+
+    Parameters
+    ----------
+    threat : Threat
+        The allowed changes, in the units of the raw ``X`` that the search is given.
+    figure : {"bound", "attack"}, default="bound"
+        What is scored when the worst case is not exact. The proven bound cannot favour a model
+        for being hard to attack; a model without one is scored by the attack, with a warning.
+        ``"attack"`` always scores the error that was attained.
+    budget : float, default=1
+        Multiplies the work that each attack may do, as in `audit`.
+    seed : int, default=0
+        Seeds the attacks that search.
+
+    Returns
+    -------
+    callable
+        It takes a fitted estimator, ``X`` and ``y``, serves as ``scoring=``, and pickles.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> model = LinearRegression().fit([[0.0], [1.0]], [0.0, 2.0])
+    >>> round(scorer(Threat(radius=0.1))(model, [[0.5]], [1.5]), 6)
+    -0.7
+    """
+    return WorstCaseScorer(
+        check_threat(threat),
+        check_choice(figure, "figure", ("bound", "attack")),
+        check_number(budget, "budget"),
+        check_count(seed, "seed", low=0),
+    )
