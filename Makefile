@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+# PyTorch's newest build for Linux brings several GB of CUDA libraries, which no test uses.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test test-torch lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/overparam demo --out demo-output
 
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore tests/pytorch
+
+test-torch: $(VENV)/.installed-torch
+	$(BIN)/pytest -q tests/pytorch "tests/test_docs.py::test_examples_run[networks.md]"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -30,3 +36,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-torch: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet --no-compile "$(TORCH)"
+	touch $@

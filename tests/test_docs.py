@@ -27,7 +27,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     # An example may register a reader, which other tests must not find.
     monkeypatch.setattr(_registry, "_readers", _registry._readers.copy())
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), str(page), "exec"), {})
+    code = "\n".join(EXAMPLE.findall(page.read_text("utf-8")))
+    if "import torch" in code:
+        pytest.importorskip("torch")
+    exec(compile(code, str(page), "exec"), {})
 
 
 def test_a_new_model_and_a_new_source_each_take_under_30_lines():
@@ -44,7 +47,9 @@ def test_links_lead_somewhere(page):
 def test_docstring_examples_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     modules = pkgutil.walk_packages(overparam.__path__, "overparam.")
-    results = [doctest.testmod(import_module(module.name)) for module in modules]
+    # That module needs PyTorch, and has no examples.
+    names = [module.name for module in modules if module.name != "overparam.models._tracing"]
+    results = [doctest.testmod(import_module(name)) for name in names]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
 

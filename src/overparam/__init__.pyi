@@ -28,6 +28,7 @@ from .frontier import adversarial_path as adversarial_path
 from .frontier import best_frontier as best_frontier
 from .frontier import trace_frontier as trace_frontier
 from .models import Linear as Linear
+from .models import TorchModel as TorchModel
 from .preprocessing import Preprocessed as Preprocessed
 from .preprocessing import SpectralSteps as SpectralSteps
 from .solvers.adversarial import auto_radius as auto_radius

@@ -19,6 +19,8 @@ def as_finite_array(values: MatrixLike, name: str, *, ndim: int | tuple[int, ...
     """Return ``values`` as a dense, non-empty, finite float64 array; copy only if needed."""
     if hasattr(values, "toarray"):
         values = values.toarray()
+    elif hasattr(values, "detach"):  # A PyTorch tensor, of any device and type.
+        values = values.detach().cpu().double().numpy()
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":

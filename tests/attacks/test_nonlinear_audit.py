@@ -67,13 +67,15 @@ BRACKETED = [
         for kind in ("fourier", "relu", "rbf")
     ),
 ]
-SEARCHED = [
+NETWORKS = [
     scaled(MLPRegressor(hidden_layer_sizes=(20, 9), solver="lbfgs", max_iter=40, random_state=0)),
     scaled(
         MLPRegressor(
             hidden_layer_sizes=(20,), activation="tanh", solver="lbfgs", max_iter=40, random_state=0
         )
     ),
+]
+SEARCHED = [
     scaled(SVR()),
     scaled(KNeighborsRegressor(2)),
     make_pipeline(PCA(), DecisionTreeRegressor(random_state=0)),
@@ -92,12 +94,13 @@ THREATS = [
 
 @pytest.mark.parametrize("threat", THREATS, ids=lambda threat: threat.label)
 @pytest.mark.parametrize(
-    ("model", "method"), [(m, "bracket") for m in BRACKETED] + [(m, "search") for m in SEARCHED]
+    ("model", "method"),
+    [(m, "bracket") for m in BRACKETED + NETWORKS] + [(m, "search") for m in SEARCHED],
 )
 def test_attack_matches_a_grid_search(model, method, threat):
-    model = clone(model).fit(X_TRAIN, Y_TRAIN[:, 0])
+    may_close, model = model in NETWORKS, clone(model).fit(X_TRAIN, Y_TRAIN[:, 0])
     result = audit(model, X, y, threat)
-    assert (result.method, result.exact) == (method, False)
+    assert (result.method, result.exact) in [(method, False), *[("exact", True)] * may_close]
     assert math.isfinite(result.adversarial_risk_upper) == (method == "bracket")
     assert_attained_inside(result, model.predict, X, y, threat)
     lowest, highest = grid_range(model.predict, X, threat)
@@ -223,7 +226,7 @@ def test_rows_too_costly_to_scan_are_still_attacked(monkeypatch):
     assert result.rows["driver"].tolist() == [39] * 9
 
 
-@pytest.mark.parametrize("model", [BRACKETED[0], SEARCHED[0], SEARCHED[5]])
+@pytest.mark.parametrize("model", [BRACKETED[0], NETWORKS[0], SEARCHED[3]])
 def test_several_targets(model):
     model = clone(model).fit(X_TRAIN, Y_TRAIN)
     result = audit(model, X, Y_ALL[:10], THREATS[0])
@@ -235,7 +238,7 @@ def test_several_targets(model):
         assert errors.mean() >= 0.97 * np.maximum(highest - truth, truth - lowest).mean()
 
 
-@pytest.mark.parametrize("last", [KernelRidge(kernel="rbf"), SEARCHED[5], KNeighborsRegressor()])
+@pytest.mark.parametrize("last", [KernelRidge(kernel="rbf"), SEARCHED[3], KNeighborsRegressor()])
 def test_tables_with_text_columns(last):
     table = pd.DataFrame(X_ALL, columns=["a", "b"]).assign(site=pd.Categorical(["n", "s"] * 45))
     columns = make_column_transformer((OneHotEncoder(), ["site"]), remainder=StandardScaler())

@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-import overparam.attacks._bracket
+import overparam.attacks._bracket  # Importing these registers their attacks.
+import overparam.attacks._networks
 import overparam.attacks._ratios  # noqa: F401
 from overparam._memory import require_memory
 from overparam._typing import Array, Mask

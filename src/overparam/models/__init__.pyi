@@ -1,3 +1,5 @@
+from ._activations import Activation as Activation
+from ._activations import Lines as Lines
 from ._classifiers import Classifier as Classifier
 from ._classifiers import read_classifier as read_classifier
 from ._declared import Linear as Linear
@@ -6,16 +8,19 @@ from ._forms import BlackBox as BlackBox
 from ._forms import Chain as Chain
 from ._forms import FeatureSum as FeatureSum
 from ._forms import Form as Form
-from ._forms import Network as Network
 from ._forms import Trees as Trees
 from ._forms import UnreadableError as UnreadableError
 from ._inputs import Inputs as Inputs
 from ._model import Model as Model
 from ._model import read_model as read_model
+from ._networks import Layer as Layer
+from ._networks import Network as Network
 from ._ratios import Cascade as Cascade
 from ._ratios import Ratio as Ratio
 from ._reach import Reach as Reach
 from ._registry import StepInput as StepInput
 from ._registry import measure as measure
 from ._registry import register as register
+from ._torch import TorchModel as TorchModel
+from ._torch import as_estimator as as_estimator
 from ._votes import Votes as Votes

@@ -3,10 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
 
 from overparam._typing import Array, Indices, Matrix
 from overparam.features import FeatureMap
@@ -14,15 +13,6 @@ from overparam.models._reach import Reach
 
 _DENSE_ENTRIES = 2**12
 """A sparse product has a fixed cost, below which a dense one is faster."""
-
-# Each activation, and its derivative as a function of its output.
-ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
-    "identity": (np.positive, np.ones_like),
-    "relu": (lambda value: np.maximum(value, 0.0), np.sign),
-    "tanh": (np.tanh, lambda output: 1 - output**2),
-    "logistic": (expit, lambda output: output * (1 - output)),
-    "exp": (np.exp, np.positive),
-}
 
 
 class UnreadableError(Exception):
@@ -166,47 +156,6 @@ class FeatureSum(Form):
 
     def term_sizes(self, X: Array) -> Array:
         return np.asarray(np.abs(self.amplitudes).sum(axis=1))
-
-
-class Layer(NamedTuple):
-    """The map ``activation(x @ weights + offsets)``."""
-
-    weights: Array
-    offsets: Array
-    activation: str
-
-
-@dataclass(frozen=True, eq=False)
-class Network(Form):
-    """A multilayer perceptron."""
-
-    layers: Sequence[Layer]
-
-    def predict(self, X: Array) -> Array:
-        for weights, offsets, activation in self.layers:
-            X = ACTIVATIONS[activation][0](X @ weights + offsets)
-        return X
-
-    def value_and_gradient(self, X: Array, output: int) -> tuple[Array, Array]:
-        slopes = []
-        for weights, offsets, activation in self.layers:
-            activate, slope = ACTIVATIONS[activation]
-            X = activate(X @ weights + offsets)
-            slopes.append(slope(X))
-        gradients = np.eye(X.shape[1])[output]
-        for layer in reversed(self.layers):
-            gradients = (gradients * slopes.pop()) @ layer.weights.T
-        return X[:, output], gradients
-
-    def then(self, head: Affine) -> "Network":
-        return Network([*self.layers, Layer(head.coef.T, head.intercept, "identity")])
-
-    def anchored(self, X: Array, outputs: Array) -> Self:
-        *hidden, last = self.layers
-        if last.activation != "identity":
-            return self
-        offsets = last.offsets + np.mean(outputs - self.predict(X), axis=0)
-        return replace(self, layers=[*hidden, last._replace(offsets=offsets)])
 
 
 @dataclass(frozen=True, eq=False)

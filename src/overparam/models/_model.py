@@ -21,6 +21,7 @@ from overparam.models._forms import Affine, BlackBox, Chain, Form, UnreadableErr
 from overparam.models._inputs import Inputs, agree, tolerance
 from overparam.models._reach import Reach
 from overparam.models._registry import StepInput
+from overparam.models._torch import as_estimator
 from overparam.threat import Threat
 
 _AFFINE_CHECKS = 3
@@ -273,6 +274,7 @@ def read_model(estimator: Estimator, X: MatrixLike, threat: Threat | None = None
     >>> read_model(LinearRegression().fit([[0], [1]], [1, 3]), [[5.0]]).coef.round(6)
     array([[2.]])
     """
+    estimator = as_estimator(estimator)
     model = Model(estimator, X, Threat() if threat is None else threat)
     given = StepInput(lambda: model.inputs.for_model(model.X), model.moving, "predict")
     try:

@@ -21,7 +21,6 @@ from sklearn import (
     linear_model,
     model_selection,
     multioutput,
-    neural_network,
     pipeline,
     preprocessing,
     random_projection,
@@ -34,13 +33,10 @@ from overparam._validation import as_finite_array, column_names
 from overparam.estimators import LinearModel, RandomFeaturesRegressor
 from overparam.features import FourierMap, RBFMap
 from overparam.models._forms import (
-    ACTIVATIONS,
     Affine,
     Chain,
     FeatureSum,
     Form,
-    Layer,
-    Network,
     Trees,
     UnreadableError,
 )
@@ -204,13 +200,6 @@ def _fourier_sampler(step: Estimator, given: StepInput) -> Form:
 @register(RandomFeaturesRegressor)
 def _random_features(step: Estimator, given: StepInput) -> Form:
     return FeatureSum(step.features_, np.atleast_2d(step.coef_) * step.features_.scale)
-
-
-@register(neural_network.MLPRegressor)
-def _perceptron(step: Estimator, given: StepInput) -> Form:
-    activations = [step.activation] * (len(step.coefs_) - 1) + [step.out_activation_]
-    _require(set(activations) <= set(ACTIVATIONS))
-    return Network(list(map(Layer, step.coefs_, step.intercepts_, activations)))
 
 
 @register(*_TREES)
