@@ -130,6 +130,14 @@ def test_what_cannot_be_matched_is_named(plant, text, message):
         plant.read(save("n.csv", text))
 
 
+def test_other_wavelengths_above_one_row_are_not_taken_for_data(spectra):
+    spectra[:1].rename(columns=lambda name: int(name) + 1).to_csv("new.csv", index=False)
+    with pytest.raises(ValueError, match=r"lacks 12 columns '1100'.*its columns are '1101'"):
+        read_table("train.csv", "oil").schema.read("new.csv")
+    np.savez("train.npz", X=spectra, y=np.arange(20.0))
+    assert_array_equal(read_table("train.npz", "y").schema.read("new.csv").X, spectra[:1])
+
+
 def test_one_column_never_stands_for_two():
     schema = read_table(save("t.csv", "t,T,y\n0.5,2,3\n4.5,5,7\n7.5,1,9\n"), "y").schema
     with pytest.raises(ValueError, match="lacks the column 'T'"):

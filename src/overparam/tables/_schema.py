@@ -14,7 +14,7 @@ from overparam._memory import require_memory
 from overparam._options import option
 from overparam._typing import Array, Mask
 from overparam._validation import check_choice
-from overparam.tables._cells import Cells, Texts, as_cells, loosely, object_array
+from overparam.tables._cells import SHORTEST_AXIS, Cells, Texts, as_cells, loosely, object_array
 from overparam.tables._description import abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat, given_settings
@@ -199,7 +199,7 @@ class Schema:
         doubtful = unnamed = None
         for file_format in self._layouts(given):
             try:
-                cells = self._completed(read_cells(path, file_format, asked, labels))
+                cells = self._completed(read_cells(path, file_format, asked, labels), file_format)
                 if cells.separator == file_format.decimal == "," and "decimal" not in given:
                     continue  # The training file's decimal mark separates this file's columns.
                 if self.n_numbered:
@@ -272,16 +272,18 @@ class Schema:
         what = "the column" if len(absent) == 1 else f"{len(absent):,} columns"
         return f"It lacks {what} {abridge(map(repr, absent))}, which the model needs; {advice}."
 
-    def _completed(self, cells: Cells) -> Cells:
+    def _completed(self, cells: Cells, file_format: FileFormat) -> Cells:
         """Return the table as the reader would have, had it known the columns."""
-        if cells.values.shape == (len(self.numeric), 1) != (1, 1):
+        if cells.values.shape == (len(self.numeric), 1) and len(self.numeric) >= SHORTEST_AXIS:
             # Formats of arrays do not tell one row from one column.
             is_named = cells.header is not None and cells.header[0] in self.columns
             return cells if is_named else as_cells(cells.values.T)
-        if cells.header is None and not self.n_numbered and len(cells.rows) > 1:
+        if cells.header is None and file_format.header_row != 0 and len(cells.rows) > 1:
             top = cells.take(np.arange(1))
             names = [top.labels(column)[0] for column in range(len(cells.names))]
-            if 2 * _positions(self.columns, names).count(-1) < len(self.columns):
+            is_known = 2 * _positions(self.columns, names).count(-1) < len(self.columns)
+            is_axis = NO_HEADER in cells.notes and _is_even_axis(top.values[0])
+            if (is_known and not self.n_numbered) or is_axis:
                 notes = [note for note in cells.notes if note != NO_HEADER]
                 return replace(cells.take(np.arange(1, len(cells.rows))), header=names, notes=notes)
         return with_implicit_zeros(cells, self.numeric)
@@ -405,6 +407,14 @@ def _positions(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
         for position, key in enumerate(map(loosely, present)):
             loose[key] = -1 if key in loose else position
     return [exact[name] if name in exact else loose.get(loosely(name), -1) for name in wanted]
+
+
+def _is_even_axis(row: Array) -> bool:
+    """Return whether numbers go in equal steps, as wavelengths do and measurements do not."""
+    steps = np.diff(row[np.isfinite(row)])
+    return (
+        len(steps) >= SHORTEST_AXIS and steps[0] != 0 and bool(np.allclose(steps, steps[0], atol=0))
+    )
 
 
 def _row_names(cells: Cells) -> list[str]:
