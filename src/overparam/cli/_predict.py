@@ -80,7 +80,7 @@ def _check_out(out: Path, source: Path) -> None:
     if out.exists() and source.exists() and out.samefile(source):
         raise ValueError(f"{out} holds the rows to predict; give --out another file.")
     if out.exists() and not (out.is_file() and out.stat().st_size == 0):
-        *_, upper, unusual = ["", "", *(read_header(out) if out.is_file() else ())]
+        *_, upper, unusual = ["", "", *(read_header(out) if out.is_file() else [])]
         if not (upper.endswith("upper") and unusual == "unusual"):
             raise ValueError(
                 f"{out} exists, and is not as overparam predict wrote it; move it, or give --out "

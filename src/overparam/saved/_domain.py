@@ -143,7 +143,7 @@ class Domain(FilePart, frozen=True):
         spreads, directions = np.empty(0), np.empty((0, len(scale)))
         if rank:
             _, spreads, directions = randomized_svd(rows, rank, n_iter=2, random_state=0)
-        variance = (np.vdot(rows, rows) - spreads @ spreads) / max(n_free - rank, 1)
+        variance = float(np.vdot(rows, rows) - spreads @ spreads) / max(n_free - rank, 1)
         noise = float(np.sqrt(max(variance, _LEAST_NOISE**2)))
         kept = spreads > noise
         limits = dict.fromkeys(REASONS, 1.0)
@@ -162,7 +162,7 @@ class Domain(FilePart, frozen=True):
         (divisors, directions, shares), constant = self._axes, self.scale == 0
         # The error of guessing a column from all the others has this deviation.
         deviations = self.noise * np.sqrt(np.maximum(1 - shares @ directions**2, 10.0**-_DECIMALS))
-        n_across = max(np.count_nonzero(self.scale) - len(directions), 1)
+        n_across = max(int(np.count_nonzero(self.scale)) - len(directions), 1)
         for rows in slices(len(X), 1 + BLOCK_ENTRIES // X.shape[1]):
             block = np.where(np.isnan(X[rows]), self.centre, X[rows])
             with np.errstate(over="ignore", invalid="ignore"):
@@ -225,4 +225,4 @@ def _limits(measures: Array) -> Array:
     ordered = np.sort(measures, axis=0)
     tail = ordered[max(len(ordered) - 2 - int(_RARE * len(ordered)), 0)]
     distances = np.clip(tail, limits, _HEAVIEST_TAIL * limits)[:_N_DISTANCES]
-    return np.r_[distances, np.maximum(limits, ordered[-1])[_N_DISTANCES:]]
+    return np.concatenate([distances, np.maximum(limits, ordered[-1])[_N_DISTANCES:]])
