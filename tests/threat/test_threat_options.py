@@ -42,6 +42,11 @@ def test_remeasured_rows_and_columns_come_in_any_order(stated, index):
     assert found.origin == "measured"
 
 
+def test_the_column_of_labels_may_have_another_name(stated):
+    found = stated(FIRST.assign(y=Y), SECOND[::-2].rename_axis("Probe"))
+    assert found.threat.max_shift(COEF) == pytest.approx(rms((SECOND - FIRST)[::-2]))
+
+
 def test_without_labels_all_rows_are_paired_in_order(stated):
     found = stated(FIRST.assign(y=Y), SECOND, labels=False)
     assert found.threat.max_shift(COEF) == pytest.approx(rms(SECOND - FIRST))
@@ -100,6 +105,12 @@ def test_markers_are_misread_whole(stated, top):
         assert found.origin == ("given" if options else "assumed")
     for options in ({"continuous": True}, {"radius": ["1%"]}):
         assert stated(table, **options).threat.scale == pytest.approx(markers.std(axis=0))
+
+
+def test_the_markers_of_inbred_lines_flip(stated):
+    markers = 2 * RNG.integers(0, 2, (20, 50))
+    threat = stated(pd.DataFrame(markers).add_prefix("m").assign(y=Y)).threat
+    assert set(np.unique(threat.shift(RNG.normal(size=50), markers).change)) == {-2, 0, 2}
 
 
 def test_a_small_radius_leaves_a_binary_column_alone(stated):

@@ -1,6 +1,7 @@
 """Options that say how the inputs may change."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -13,7 +14,7 @@ from overparam.cli._console import note, options_of
 if TYPE_CHECKING:
     from overparam._typing import Array, DataFrame, Mask
     from overparam.cli._table_options import TableOptions
-    from overparam.tables import Table
+    from overparam.tables import Remeasured, Table
     from overparam.threat import Threat
 
 
@@ -30,7 +31,7 @@ class Drift(StrEnum):
 
 _UNIT_SCALE = 1e-12  # a scale this near to 1 in every column is that of standardised data
 _DEFAULT_SHARE = 0.01  # of a column's standard deviation, or of the markers
-_MARKER_CODES = ((0, 1), (0, 1, 2), (-1, 0, 1))
+_MARKER_CODES = ((0, 1), (0, 1, 2), (-1, 0, 1), (0, 2), (-1, 1))  # the last two: inbred lines
 _MEASURED_UNIT = "multiples of the measured differences"
 _DRIFT_WORDS = {
     Drift.OFFSET: "the whole row offset",
@@ -242,13 +243,11 @@ class ThreatOptions:
         """Return the pairs of all files as one part, since a row meets one instrument at a time."""
         import numpy as np
 
-        from overparam.tables import read_remeasured
         from overparam.threat import Threat
 
         parts, frozen = [], None if moving.all() else ~moving
         if self.remeasured:
-            layout = {"variable": self.remeasured_variable, "sheet": self.remeasured_sheet}
-            files = [read_remeasured(table, path, **layout) for path in self.remeasured]
+            files = [self._read_remeasured(table, path) for path in self.remeasured]
             notes += [text for file in files for text in file.notes]
             rows = np.concatenate([file.rows for file in files])
             samples = (
@@ -275,6 +274,20 @@ class ThreatOptions:
             )
         return parts
 
+    def _read_remeasured(self, table: "Table", path: Path) -> "Remeasured":
+        from overparam.tables import read_remeasured
+
+        try:
+            return read_remeasured(
+                table, path, variable=self.remeasured_variable, sheet=self.remeasured_sheet
+            )
+        except ValueError as error:
+            # The reader's advice names the options of the first file.
+            text = re.sub(r"--(variable|sheet)\b", r"--remeasured-\1", str(error))
+            if re.search(r"--(\w+-row|transpose|separator|decimal|encoding)\b", text):
+                text += " Those options apply to the table too, so save this file in its layout."
+            raise ValueError(text) from None
+
     def _possible_ball(
         self, X: "DataFrame", moving: "Mask", p: float, radius: Radius, notes: list[str]
     ) -> StatedThreat:
@@ -290,7 +303,11 @@ class ThreatOptions:
             count = self.max_features or math.ceil(_DEFAULT_SHARE * moving.sum())
             frozen: Any = None if moving.all() else ~moving
             threat = Threat(
-                radius=1, max_features=count, frozen=frozen, lower=codes[0], upper=codes[-1]
+                radius=codes[1] - codes[0],
+                max_features=count,
+                frozen=frozen,
+                lower=codes[0],
+                upper=codes[-1],
             )
             words = f"any {count:,} of the {moving.sum():,} markers misread" + " by one" * (
                 len(codes) > 2

@@ -55,7 +55,7 @@ def read_remeasured(table: Table, path: str | PathLike[str], **file_format: Any)
                     f"The {first}; correct it, or allow gaps with {option('missing', 'mean')}."
                 )
             notes.append(f"Gaps show no difference; the {first}.")
-        labels = table.label_columns.get(new.labels.name, table.label_columns.get(""))
+        labels = _table_labels(table, new)
         by_label = new.has_labels and labels is not None and not _only_counts(new)
         # Labels in the table's own order add nothing, and need not tell the rows apart.
         by_label = by_label and _keys(labels) != _keys(new.labels)
@@ -66,6 +66,19 @@ def read_remeasured(table: Table, path: str | PathLike[str], **file_format: Any)
     how = f"by {new.labels.name}" if by_label else "by position"
     matched = f"Remeasured: {count(int(known.sum()), 'row')} of {Path(path).name}, matched {how}."
     return Remeasured(rows[known], new.X[known], [matched, *notes])
+
+
+def _table_labels(table: Table, new: NewRows) -> Any:
+    """Return the table's labels of the same name as the new rows', or else the most alike."""
+    if new.labels.name in table.label_columns:
+        return table.label_columns[new.labels.name]
+    given = set(_keys(new.labels))
+    alike = [each for each in table.label_columns.values() if given.intersection(_keys(each))]
+    return max(
+        alike,
+        key=lambda each: len(given.intersection(_keys(each))),
+        default=table.label_columns.get(""),
+    )
 
 
 def _only_counts(new: NewRows) -> bool:
