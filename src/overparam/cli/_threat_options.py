@@ -110,8 +110,9 @@ class ThreatOptions:
     drift: Annotated[
         Drift | None,
         threat_option(
-            "For spectra: the row moves as a whole, by a constant, a line or a cubic. "
-            "A percentage is then a share of the columns' mean standard deviation."
+            "For spectra: the row moves as a whole, by a constant (offset), a line (linear) or a "
+            "cubic (smooth). A percentage is then a share of the columns' mean standard deviation.",
+            metavar="KIND",
         ),
     ] = None
     drift_radius: Annotated[
@@ -146,11 +147,11 @@ class ThreatOptions:
     ] = None
     lower: Annotated[
         list[str] | None,
-        threat_option("No input is moved below this. Repeatable.", metavar="[COLUMN=]NUMBER"),
+        threat_option("No input is moved below this: 0, or COLUMN=0. Repeatable.", metavar="BOUND"),
     ] = None
     upper: Annotated[
         list[str] | None,
-        threat_option("No input is moved above this. Repeatable.", metavar="[COLUMN=]NUMBER"),
+        threat_option("No input is moved above this: 1, or COLUMN=1. Repeatable.", metavar="BOUND"),
     ] = None
     continuous: Annotated[
         bool,
