@@ -2,32 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_choice, check_number, column_names
+from overparam.estimators._guarding import MEASURED_WEIGHTS, TunedTraining, is_ball, without_bounds
 from overparam.estimators._linear import LinearModel
 from overparam.estimators._paths import (
-    ModelPath,
-    adversarial_family,
     cross_validate_paths,
     per_target,
-    radius_grid,
     threat_or_default,
     tuning_folds,
 )
+from overparam.solvers import Penalty
 from overparam.solvers.adversarial import (
     AdversarialFit,
     Settings,
+    ThreatTraining,
     TrainingSet,
     check_radii,
     fit_radii,
     noise_radius,
 )
-from overparam.threat import Threat
+from overparam.threat import Threat, check_threat
 
 _TIE = 1e-6
 """Risks this close differ by the solver's tolerance, as those below the interpolation radius do."""
@@ -52,7 +51,8 @@ class AdversarialRegressor(CertifiedModel):
 
     Minimises ``mean((|y - X @ coef - intercept| + radius * ||scale * coef||_q) ** 2)``, where q is
     dual to p. This is the mean squared error when each row is moved by the worst ``scale * z``
-    with ``||z||_p <= radius`` (Ribeiro, Zachariah, Bach and Schön, 2023).
+    with ``||z||_p <= radius`` (Ribeiro, Zachariah, Bach and Schön, 2023). Given a ``threat``, its
+    largest shift takes the place of that norm.
 
     Parameters
     ----------
@@ -72,20 +72,26 @@ class AdversarialRegressor(CertifiedModel):
     max_iter : int, default=300
         The most Newton steps; most fits take under 20.
     warm_start : bool, default=False
-        Start from the previous fit, if the data have the same shape.
+        Start from the previous fit, if the data have the same shape and the threat is a ball.
+    threat : Threat, optional
+        Train against all of this threat: its scale, basis and parts. Bounds and ``max_features``
+        are replaced by a convex set that contains them. A number as ``radius`` adds the ball of
+        ``p``, ``radius`` and ``scale`` on top, and "auto" adds none. A threat with few directions
+        regularises no others, so on wide data add that ball or use `AdversarialRegressorCV`.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or ndarray of shape (n_targets,)
     radius_ : float
+        That of the ball; 0 if there is only the ``threat``.
     duality_gap_ : float
         A proven bound on the objective's relative distance from its minimum; the largest over
         the targets, which are fitted separately.
     solver_ : str or ndarray of shape (n_targets,)
         The method that found the fit: "zero", "least-squares", "interpolator", "homotopy",
-        "kernel-newton", "row-screening", "working-set" or "interior-point". The last two end in
-        "-qr" if Cholesky factors were not accurate enough.
+        "kernel-newton", "row-screening", "working-set", "interior-point" or, for a sum of norms,
+        "cones". The last three end in "-qr" if Cholesky factors were not accurate enough.
     n_iter_ : int
     n_features_in_ : int
     feature_names_in_ : ndarray of str, if ``X`` has column names
@@ -97,6 +103,8 @@ class AdversarialRegressor(CertifiedModel):
     array([2., 0.])
     """
 
+    threat: Threat | None = None
+
     def __init__(
         self,
         p: float = math.inf,
@@ -106,6 +114,7 @@ class AdversarialRegressor(CertifiedModel):
         tol: float = 1e-8,
         max_iter: int = 300,
         warm_start: bool = False,
+        threat: Threat | None = None,
     ) -> None:
         self.p = p
         self.radius = radius
@@ -114,44 +123,73 @@ class AdversarialRegressor(CertifiedModel):
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
+        self.threat = threat
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Saved runs know a model by the hash of its state, so an absent threat is no part of that.
+        state: dict[str, Any] = super().__getstate__()
+        return {
+            name: value
+            for name, value in state.items()
+            if (name, value is None) != ("threat", True)
+        }
 
     def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike | None = None) -> Self:
         """Fit to ``X`` of shape (n, m) and ``y`` of shape (n,) or (n, n_targets)."""
         names = column_names(X)
         X, y, weights = self._dense_data(X, y, sample_weight)
-        threat = Threat(self.p, scale=self.scale).for_features(X.shape[1], names)
-        settings = Settings(threat.p, threat.scale, self.fit_intercept)
-        radius = None
+        targets, radius = y.reshape(len(y), -1).T, None
         if isinstance(self.radius, str):
             check_choice(self.radius, "radius", ["auto"])
         else:
             radius = check_number(self.radius, "radius")
-        starts = dict(enumerate(getattr(self, "_fits", []) if self.warm_start else []))
-        fits = []
-        for index, target in enumerate(y.reshape(len(y), -1).T):
-            data = TrainingSet(X, target, weights, settings)
-            radius = noise_radius(data) if radius is None else radius
-            fits += fit_radii(data, [radius], self.tol, self.max_iter, starts.get(index))
+        ball = Threat(self.p, radius or 0.0, scale=self.scale).for_features(X.shape[1], names)
+        if self.threat is None:
+            fits = self._fit_ball(X, targets, weights, ball, radius)
+            self.radius_ = fits[0].radius
+        else:
+            threat = without_bounds(check_threat(self.threat).for_features(X.shape[1], names), X)
+            fits = self._fit_threat(X, targets, weights, threat + ball if radius else threat)
+            self.radius_ = ball.radius
         # The solver's state holds training residuals, so it stays only if it will be used.
         self._fits = fits if self.warm_start else []
-        self.radius_ = fits[0].radius
         self._store(fits, y)
         return self
 
+    def _fit_ball(
+        self, X: Array, targets: Array, weights: Array | None, ball: Threat, radius: float | None
+    ) -> list[AdversarialFit]:
+        starts = dict(enumerate(getattr(self, "_fits", []) if self.warm_start else []))
+        fits = []
+        for index, target in enumerate(targets):
+            data = TrainingSet(X, target, weights, Settings(ball.p, ball.scale, self.fit_intercept))
+            radius = noise_radius(data) if radius is None else radius
+            fits += fit_radii(data, [radius], self.tol, self.max_iter, starts.get(index))
+        return fits
+
+    def _fit_threat(
+        self, X: Array, targets: Array, weights: Array | None, threat: Threat
+    ) -> list[AdversarialFit]:
+        if is_ball(threat) or threat.is_zero:
+            return self._fit_ball(X, targets, weights, threat.parts[0], threat.parts[0].radius)
+        penalty = Penalty(threat, X.shape[1])
+        sets = (ThreatTraining(X, y, weights, penalty, self.fit_intercept) for y in targets)
+        return [training.fit([1.0], self.tol, self.max_iter)[0] for training in sets]
+
 
 class AdversarialRegressorCV(CertifiedModel):
-    """`AdversarialRegressor` at the radius with the least cross-validated worst-case error.
+    """Training against a threat, regularised for the least cross-validated worst-case error.
 
-    The best radius to train at is often far above the one to be withstood, because it must also
-    keep the model from fitting noise.
+    Training must also keep the model from fitting noise, so the radius of one ball is tuned. That
+    is the threat's own ball, or an l2 ball on top if the threat has only a few directions. A
+    measured threat is scored on differences that a fold's fits have not seen.
 
     Parameters
     ----------
     threat : Threat, optional
-        Training uses its ``p`` and ``scale``; selection uses all of it. The default lets every
-        feature move by 1% of its standard deviation.
+        The default lets every feature move by 1% of its standard deviation.
     radii : int or array, default=30
-        The training radii to try, or their number. A number spaces them geometrically from
+        The radii of that ball to try, or their number. A number spaces them geometrically from
         `zero_radius` down to a thousandth of it, or further if the threat is smaller than that,
         but not below `interpolation_radius`, where the fit stops changing.
     cv : int, "loo", "time", splitter or iterable of splits, default=5
@@ -168,9 +206,14 @@ class AdversarialRegressorCV(CertifiedModel):
     ----------
     radius_ : float or ndarray of shape (n_targets,)
         The chosen radius. Each target gets its own, from its own grid.
+    measured_weight_ : float or ndarray of shape (n_targets,)
+        The multiple of a measured threat that was trained against: 1, or a quarter if
+        cross-validation prefers that. Scores are always under the whole threat.
+    training_threat_ : Threat, or a list with one for each target
+        What the final fit was trained against, at that radius and weight.
     radii_ : ndarray of shape ([n_targets,] n_radii)
     cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_radii)
-        Held-out mean squared error at each radius, clean and in the exact worst case. The least
+        Held-out mean squared error at each radius, clean and in the worst case. The least
         of them is optimistic as an estimate; audit on other rows.
     coef_, intercept_, duality_gap_, solver_, n_iter_, n_features_in_, feature_names_in_
         Of the final fit on all rows, as in `AdversarialRegressor`.
@@ -211,21 +254,30 @@ class AdversarialRegressorCV(CertifiedModel):
         names = column_names(X)
         X, y, weights = self._dense_data(X, y, sample_weight)
         threat = threat_or_default(self.threat, X, weights, names)
-        settings = Settings(threat.p, threat.scale, self.fit_intercept)
-        radii = check_radii(self.radii)
+        training = TunedTraining(threat, X, weights, self.fit_intercept, self.max_iter)
+        radii, tol = check_radii(self.radii), check_number(self.tol, "tol")
         folds = tuning_folds(self.cv, X, y, groups, times, weights, self.random_state)
-        family = partial(adversarial_family, tol=self.tol, max_iter=self.max_iter)
-        searches, fits = [], []
+        tried = MEASURED_WEIGHTS if threat.n_measured > 1 else MEASURED_WEIGHTS[:1]
+        searches, fits, trained = [], [], []
         for target in y.reshape(len(y), -1).T:
-            data = TrainingSet(X, target, weights, settings)
-            grid = radius_grid(data, threat, radii) if isinstance(radii, int) else radii
-            (found,) = cross_validate_paths(
-                data, [ModelPath(family, grid)], threat, folds, self.n_jobs
+            data = TrainingSet(X, target, weights, training.settings)
+            grid = training.grid(data, threat, radii) if isinstance(radii, int) else radii
+            path = training.path(grid, tol, tried)
+            (found,) = cross_validate_paths(data, [path], threat, folds, self.n_jobs)
+            rows, positions = np.divmod(found.best(_TIE), len(grid))
+            weight, radius = tried[rows[0]], float(grid[positions[rows == rows[0]]].max())
+            searches.append(
+                (radius, weight, grid, *found.risks.reshape(2, len(tried), -1)[:, rows[0]])
             )
-            searches.append((grid, *found.risks))
-            fits += fit_radii(data, [grid[found.best(_TIE)].max()], self.tol, self.max_iter)
-        by_attribute = map(per_target, zip(*searches, strict=True))
-        self.radii_, self.cv_risk_, self.cv_adversarial_risk_ = by_attribute
-        self.radius_ = per_target([fit.radius for fit in fits])
+            fits += training.fit(data, threat, np.array([radius]), tol, weight)
+            trained.append(training.threat_at(threat, radius, weight))
+        (
+            self.radius_,
+            self.measured_weight_,
+            self.radii_,
+            self.cv_risk_,
+            self.cv_adversarial_risk_,
+        ) = map(per_target, zip(*searches, strict=True))
+        self.training_threat_ = trained if len(trained) > 1 else trained[0]
         self._store(fits, y)
         return self

@@ -38,7 +38,7 @@ class MinNormRegressorCV(LinearModel):
     cv : int, "loo", "time", splitter or iterable of splits, optional
         As in `AdversarialRegressorCV`. The default is exact leave-one-out, from one decomposition,
         with equal rows left out together. Rows that are tied in any other way, as twins, by groups
-        or in time, would leak through it, and get five folds.
+        or in time, would leak through it, and get five folds. So does a threat with bounds.
     random_state : int, Generator, RandomState or None, default=0
         Seeds the shuffling of folds.
 
@@ -93,7 +93,7 @@ class MinNormRegressorCV(LinearModel):
         self.alphas_ = fits.penalties(self.alphas)
         cv = self.cv
         if cv is None or (isinstance(cv, str) and cv == "loo"):
-            cv = _cv_beyond_formula(cv, Dependence(X, y, groups, times), fits.twins)
+            cv = _cv_beyond_formula(cv, Dependence(X, y, groups, times), fits.twins, threat)
         if cv is None:
             clean, worst = fits.target_risks(self.alphas_, threat)
         else:
@@ -117,9 +117,12 @@ class MinNormRegressorCV(LinearModel):
         return self
 
 
-def _cv_beyond_formula(cv: str | None, rows: Dependence, duplicates: Indices) -> str | Folds | None:
+def _cv_beyond_formula(
+    cv: str | None, rows: Dependence, duplicates: Indices, threat: Threat
+) -> str | Folds | None:
     """Return None if leaving out each set of equal rows will do, or else the folds to use."""
-    is_tied = rows.count <= duplicates.max()
+    # The formula gives each fit one shift, where bounds give it one for each row and direction.
+    needs_folds = rows.count <= duplicates.max() or threat.is_bounded
     if cv is not None:
-        return cv if is_tied else None
-    return Folds(min(Folds.count, max(rows.count, 2))) if is_tied or rows.reach else None
+        return cv if needs_folds else None
+    return Folds(min(Folds.count, max(rows.count, 2))) if needs_folds or rows.reach else None

@@ -18,7 +18,7 @@ from overparam._typing import Array, Indices, MatrixLike
 from overparam.jobs import run_pieces
 from overparam.losses import SQUARED_ERROR
 from overparam.solvers import lasso_path, pls_path
-from overparam.solvers.adversarial import PATH_DEPTH, TrainingSet, fit_path, interpolate
+from overparam.solvers.adversarial import PATH_DEPTH, AdversarialFit, TrainingSet, interpolate
 from overparam.splits import Dependence, Fold, split
 from overparam.threat import Threat, check_threat, lp_norm
 
@@ -30,13 +30,12 @@ _DEFAULT_RADIUS = 0.01
 Models = tuple[Array, Array]
 """Coefficients of shape (n_settings, n_features), and intercepts."""
 Family = Callable[[TrainingSet, Array], Models]
+Path = Callable[[TrainingSet, Threat], Models]
+"""Fits all of its models to some rows, given the part of the threat that it may see."""
 
 
-def adversarial_family(
-    data: TrainingSet, radii: Array, tol: float = 1e-7, max_iter: int = 300
-) -> Models:
-    """Train adversarially at each radius."""
-    fits = fit_path(data, radii, tol, max_iter)
+def stacked(fits: Sequence[AdversarialFit]) -> Models:
+    """Return the models of some adversarial fits."""
     return np.array([fit.coef for fit in fits]), np.array([fit.intercept for fit in fits])
 
 
@@ -66,13 +65,13 @@ def _zero_models(data: TrainingSet, count: int) -> Models:
     return data.restore_path(np.zeros((count, data.problem.X.shape[1])))
 
 
-def radius_grid(data: TrainingSet, threat: Threat, count: int) -> Array:
-    """Return falling radii that span the distinct fits."""
+def radius_grid(data: TrainingSet, radius: float, count: int) -> Array:
+    """Return falling radii that span the distinct fits, for a threat of this radius."""
     top = data.zero_radius
     if not top:
         # Every radius gives the same fit.
         return np.geomspace(1.0, PATH_DEPTH, count)
-    end = top * least_share(data, threat)
+    end = top * least_share(data, radius)
     if data.problem.is_wide:
         with warnings.catch_warnings():
             # This fit only places the grid; those on the grid have their own certificates.
@@ -83,9 +82,9 @@ def radius_grid(data: TrainingSet, threat: Threat, count: int) -> Array:
     return np.geomspace(top, end, count)
 
 
-def least_share(data: TrainingSet, threat: Threat) -> float:
-    """Return how far below the zero radius a search for this threat must go, as a share of it."""
-    return float(np.clip(threat.radius / 2 / data.zero_radius, deepest_share(data), PATH_DEPTH))
+def least_share(data: TrainingSet, radius: float) -> float:
+    """Return how far below the zero radius a search for this radius must go, as a share of it."""
+    return float(np.clip(radius / 2 / data.zero_radius, deepest_share(data), PATH_DEPTH))
 
 
 def deepest_share(data: TrainingSet) -> float:
@@ -99,6 +98,9 @@ class ModelPath(NamedTuple):
 
     family: Family
     grid: Array
+
+    def __call__(self, data: TrainingSet, threat: Threat) -> Models:
+        return self.family(data, self.grid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,16 +151,20 @@ def tuning_folds(
 
 def cross_validate_paths(
     data: TrainingSet,
-    paths: Sequence[ModelPath],
+    paths: Sequence[Path],
     threat: Threat,
     folds: Sequence[Fold],
     n_jobs: int | None = None,
 ) -> list[PathRisks]:
-    """Fit each path on each fold's training rows, and pool its risks on the test rows."""
+    """Fit each path on each fold's training rows, and pool its risks on the test rows.
+
+    A measured threat is held out too: a fold is scored on differences that its fits have not seen.
+    """
     weights = np.ones(len(data.y)) if data.weights is None else data.weights
     unit = float(np.ptp(data.y[weights > 0])) or 1.0
-    shared = data.X, data.y, weights, data.settings, paths, threat, unit
-    by_fold = list(run_pieces(_fold_risks, shared, folds, n_jobs=n_jobs))
+    shared = data.X, data.y, weights, data.settings, paths, unit
+    pieces = list(zip(folds, fold_threats(threat, data.X, folds), strict=True))
+    by_fold = list(run_pieces(_fold_risks, shared, pieces, n_jobs=n_jobs))
     shares = [(weights[test] / weights.max()).sum() for _, test in folds]
     return [
         PathRisks(np.average(risks, axis=0, weights=shares), unit)
@@ -166,12 +172,33 @@ def cross_validate_paths(
     ]
 
 
-def _fold_risks(shared: tuple[Any, ...], fold: Fold) -> list[Array]:
-    X, y, weights, settings, paths, threat, unit = shared
-    train, test = fold
+def fold_threats(threat: Threat, X: Array, folds: Sequence[Fold]) -> list[tuple[Threat, Threat]]:
+    """Return, for each fold, the threat to train against and the one to score on.
+
+    Replicates that are rows of ``X`` are held out with those rows. A single measured sample cannot
+    be held out, and serves for both.
+    """
+    if threat.n_measured < 2:
+        return [(threat, threat)] * len(folds)
+
+    def samples(threat: Threat) -> set[int]:
+        return {sample for part in threat.parts for sample in part.samples or ()}
+
+    rows, found = threat.rows_of_samples(X), []
+    for (train, _), (seen, unseen) in zip(folds, threat.deal(len(folds)), strict=True):
+        if own := {sample for sample, scans in rows.items() if not np.isin(scans, train).any()}:
+            held = own | (samples(unseen) - rows.keys())
+            seen, unseen = threat.of_samples(samples(threat) - held), threat.of_samples(held)
+        found.append((seen, unseen))
+    return found
+
+
+def _fold_risks(shared: tuple[Any, ...], piece: tuple[Fold, tuple[Threat, Threat]]) -> list[Array]:
+    X, y, weights, settings, paths, unit = shared
+    (train, test), (seen, unseen) = piece
     data = TrainingSet(X[train], y[train], weights[train], settings)
-    held_out = X[test], y[test], threat, weights[test], unit
-    return [path_risks(family(data, grid), *held_out) for family, grid in paths]
+    held_out = X[test], y[test], unseen, weights[test], unit
+    return [path_risks(path(data, seen), *held_out) for path in paths]
 
 
 def path_risks(
@@ -186,7 +213,12 @@ def path_risks(
     (coefs, intercepts), loss = models, SQUARED_ERROR
     predictions, targets = X @ coefs.T + intercepts, y[:, None]
     clean = loss.error(predictions, targets)
-    worst = loss.shifted_error(predictions, threat.max_shift(coefs), targets)
+    if threat.is_bounded:
+        fall, rise = threat.shift_limits(coefs, X)
+        ends = predictions - fall, predictions + rise
+        worst = np.maximum(*(loss.error(end, targets) for end in ends))
+    else:
+        worst = loss.shifted_error(predictions, threat.max_shift(coefs), targets)
     shares = np.ones(len(y)) if weights is None else weights / weights.max()
     shares /= shares.sum()
     return np.array([shares @ loss.of_error(errors / unit) for errors in (clean, worst)])
@@ -198,12 +230,17 @@ def threat_or_default(
     """Return the threat in the column order of ``X``; None is 1% of each column's deviation."""
     if threat is not None:
         return check_threat(threat).for_features(X.shape[1], names)
+    return Threat(radius=_DEFAULT_RADIUS, scale=weighted_spread(X, weights))
+
+
+def weighted_spread(X: Array, weights: Array | None) -> Array:
+    """Return each column's standard deviation, or 0 if it varies only by rounding."""
     if weights is None:
-        return Threat(radius=_DEFAULT_RADIUS, scale=column_spread(X))
+        return column_spread(X)
     shares = weights / weights.max()
     shares /= shares.sum()
     deviations = centred(X, shares)[0] * np.sqrt(shares)[:, None]
-    return Threat(radius=_DEFAULT_RADIUS, scale=lp_norm(deviations.T, 2))
+    return lp_norm(deviations.T, 2)
 
 
 def per_target(values: Sequence[Any] | Array) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
@@ -10,10 +11,10 @@ import numpy as np
 from overparam._rounding import centred
 from overparam._typing import Array, MatrixLike
 from overparam._validation import check_choice, column_names
+from overparam.estimators._guarding import ProjectedPath, leading_directions, projected_counts
 from overparam.estimators._linear import LinearModel
 from overparam.estimators._paths import (
     Family,
-    ModelPath,
     cross_validate_paths,
     deepest_share,
     lasso_family,
@@ -59,6 +60,9 @@ _FAMILIES = ["mean", "min-norm", *_TUNED]
 class TunedRegressor(LinearModel):
     """Ridge, the lasso or PLS at the setting of least cross-validated worst-case error.
 
+    If the threat has a basis, as a measured one or a drift does, its leading directions may be
+    projected out of the columns first. How many, if any, is tuned together with the setting.
+
     Parameters
     ----------
     family : {"ridge", "lasso", "pls", "min-norm", "mean"}
@@ -80,9 +84,11 @@ class TunedRegressor(LinearModel):
     setting_ : float or ndarray of shape (n_targets,)
         ``alpha`` as in scikit-learn's `Ridge` or `Lasso` on ``X / scale``, or the number of
         components; 0 if there is nothing to tune. Each target gets its own.
+    n_projected_ : int or ndarray of shape (n_targets,)
+        The number of directions that were projected out, and that the model is blind to.
     settings_, cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_settings)
         The settings tried, simplest model first, and their held-out mean squared errors, clean
-        and in the exact worst case. A lone setting is not scored, and has NaN.
+        and in the worst case, with that many projected out. A lone setting has NaN.
     """
 
     def __init__(
@@ -139,19 +145,24 @@ class TunedRegressor(LinearModel):
         searches, models = [], []
         for y in Y.T:
             data = TrainingSet(X, y, None, Settings(2.0, scale, fit_intercept=True))
-            grid = grid_for(data)
-            risks, best = np.full((2, 1), np.nan), 0
+            units = data.problem.X.any(axis=0) * (1.0 if scale is None else scale)
+            counts = projected_counts(
+                len(leading_directions(threat, units)), np.count_nonzero(units)
+            )
+            grid, risks, row, best = grid_for(data), np.full((2, 1), np.nan), 0, 0
+            path = ProjectedPath(family, grid, counts, units)
             if len(grid) > 1:
-                (found,) = cross_validate_paths(data, [ModelPath(family, grid)], threat, folds())
-                risks, best = found.risks, found.best(TIED_RISK)[0]
-            searches.append((float(grid[best]), grid, *risks))
-            models.append(family(data, grid[best : best + 1]))
+                (found,) = cross_validate_paths(data, [path], threat, folds())
+                row, best = divmod(int(found.best(TIED_RISK)[0]), len(grid))
+                risks = found.risks.reshape(2, len(counts), -1)[:, row]
+            searches.append((float(grid[best]), counts[row], grid, *risks))
+            models.append(replace(path, grid=grid[[best]], counts=[counts[row]])(data, threat))
         self._store_searches(searches)
         coefs, intercepts = map(np.concatenate, zip(*models, strict=True))
         return coefs, intercepts
 
     def _fit_untuned(self, X: Array, Y: Array, scale: Array | None) -> tuple[Array, Array]:
-        self._store_searches([(0.0, np.zeros(1), *np.full((2, 1), np.nan))] * Y.shape[1])
+        self._store_searches([(0.0, 0, np.zeros(1), *np.full((2, 1), np.nan))] * Y.shape[1])
         if self.family == "mean":
             return np.zeros((Y.shape[1], X.shape[1])), centred(Y)[1]
         fit = solve_min_norm(X, Y, scale=scale)
@@ -159,4 +170,10 @@ class TunedRegressor(LinearModel):
 
     def _store_searches(self, searches: list[tuple[Any, ...]]) -> None:
         found = map(per_target, zip(*searches, strict=True))
-        self.setting_, self.settings_, self.cv_risk_, self.cv_adversarial_risk_ = found
+        (
+            self.setting_,
+            self.n_projected_,
+            self.settings_,
+            self.cv_risk_,
+            self.cv_adversarial_risk_,
+        ) = found

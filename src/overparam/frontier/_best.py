@@ -21,7 +21,8 @@ from overparam._typing import Array, Indices, Seed
 from overparam._validation import check_count
 from overparam.frontier._result import Frontier, tabulate
 from overparam.losses import TIED_RISK
-from overparam.solvers.adversarial import AdversarialFit, Settings, TrainingSet, fit_radii
+from overparam.solvers import Penalty, solve_min_norm
+from overparam.solvers.adversarial import ThreatTraining, TrainingSet
 from overparam.sources import GaussianModel, GaussianSource, leading_threat
 from overparam.threat import Threat, lp_norm
 
@@ -65,7 +66,7 @@ def best_frontier(
     source : Gaussian source, or one of its models
         A source stands for ``source.model(n_features, seed)``.
     threat : Threat
-        Any norm, scale and frozen features; a basis of independent directions; no ``max_features``.
+        Any norm, scale, basis and sum; no bounds or ``max_features``.
     n_features : int, optional
         Needed for a source.
     n_points : int, default=40
@@ -144,26 +145,42 @@ def _population_path(model: GaussianModel, threat: Threat, *, specialised: bool)
 
     The ``specialised`` methods, for p = 2 and infinity, raise LinAlgError on dependent features.
     """
+    truth, m = model.test or model, len(model.coef)
+    if not has_best_frontier(threat, m):
+        raise ValueError(
+            "The best frontier is not available for a threat with bounds or max_features; "
+            "leave those out, or use trace_frontier."
+        )
     if threat.is_plain and threat.p == 2 and model.test is None:
         return _spectral_path(model)
-    truth, m = model.test or model, len(model.coef)
     require_memory(
         80.0 * len(truth.coef) ** 2, f"The best frontier of {m:,} features", "use fewer features"
     )
-    to_coef, scale = _attacked_coordinates(threat, m)
     # The risk is a least-squares error on the rows of the covariance's square root.
     root = truth.covariance.sqrt().to_dense()
-    design = root[:, :m] if to_coef is None else root[:, :m] @ to_coef
-    data = TrainingSet(design, root @ truth.coef, None, Settings(threat.p, scale, False))
-    methods = {2.0: _ridge_path, math.inf: _lasso_path} if specialised and data.zero_radius else {}
-    path = methods.get(threat.p, _training_path)(data)
-    return path if to_coef is None else lambda level: to_coef @ path(level)
+    design, target = root[:, :m], root @ truth.coef
+    # A threat of radius 0 still has a shape, along which the path shrinks.
+    shape = (
+        threat.map(lambda part: part.with_radius(1.0)).with_radius(1.0)
+        if threat.is_zero
+        else threat
+    )
+    training = ThreatTraining(design, target, None, Penalty(shape, m), fit_intercept=False)
+    methods, data = {2.0: _ridge_path, math.inf: _lasso_path}, training.data
+    if specialised and training.penalty.is_ball and data.zero_radius and data.settings.p in methods:
+        path = methods[data.settings.p](data)
+        return lambda level: training.restore(path(level))
+    return _training_path(design, target, training.penalty)
 
 
 def has_best_frontier(threat: Threat, n_features: int) -> bool:
-    """Return whether ``max_features`` leaves the shift a plain norm; it never binds for p = 1."""
-    directions = n_features if threat.basis is None else threat.basis.shape[1]
-    return threat.p == 1 or (threat.max_features or directions) >= directions
+    """Return whether the shift is a sum of norms; ``max_features`` never binds for p = 1."""
+
+    def is_norm(part: Threat) -> bool:
+        directions = n_features if part.basis is None else part.basis.shape[1]
+        return part.p == 1 or (part.max_features or directions) >= directions
+
+    return not threat.is_bounded and all(map(is_norm, threat.parts))
 
 
 def _spectral_path(model: GaussianModel) -> PenaltyPath:
@@ -195,48 +212,28 @@ def _lasso_path(data: TrainingSet) -> PenaltyPath:
     return lambda level: data.restore(lasso.solve(level * lasso.zero_penalty))[0]
 
 
-def _training_path(rows: TrainingSet) -> PenaltyPath:
-    """Pose ``R(b) + (a + radius * ||b||_q)^2`` as adversarial training, for a constant ``a``.
+def _training_path(X: Array, y: Array, penalty: Penalty) -> PenaltyPath:
+    """Pose ``R(b) + (a + factor * h(b))^2`` as adversarial training, for a constant ``a``.
 
     The rows that give R get large values and slight weights, so the attack hardly touches them;
     it falls on one more row, which has no features.
     """
     lift = _SLIGHT_WEIGHT**-0.5
-    data = TrainingSet(
-        np.vstack([rows.X * lift, np.zeros(rows.X.shape[1])]),
-        np.append(rows.y * lift, lp_norm(rows.y, 2)),
-        np.append(np.full(len(rows.y), _SLIGHT_WEIGHT), 1.0),
-        rows.settings,
+    training = ThreatTraining(
+        np.vstack([X * lift, np.zeros(X.shape[1])]),
+        np.append(y * lift, lp_norm(y, 2)),
+        np.append(np.full(len(y), _SLIGHT_WEIGHT), 1.0),
+        penalty,
+        fit_intercept=False,
     )
-    last: AdversarialFit | None = None
+    top = training.zero_factor or 1.0
 
     def path(level: float) -> Array:
-        nonlocal last
-        radius = level * data.zero_radius if level > _LEAST_TRAINING_LEVEL else 0.0
-        (last,) = fit_radii(data, [radius], tol=1e-8, max_iter=300, start=last)
-        return last.coef
+        if level <= _LEAST_TRAINING_LEVEL:
+            return solve_min_norm(X, y, fit_intercept=False).coef
+        return training.fit([level * top], tol=1e-8, max_iter=300)[0].coef
 
     return path
-
-
-def _attacked_coordinates(threat: Threat, m: int) -> tuple[Array | None, Array | None]:
-    """Return a change of coordinates, if one is needed, in which the threat is a scaled ball."""
-    if not has_best_frontier(threat, m):
-        raise ValueError(
-            "The best frontier is not available for a threat with max_features; leave that out, "
-            "or use trace_frontier."
-        )
-    if threat.basis is None:
-        return None, threat.scale
-    directions = threat.basis.shape[1]
-    gains = threat.pull_back(np.eye(m)).T
-    unseen = linalg.null_space(gains)
-    if unseen.shape[1] != m - directions:
-        raise ValueError(
-            "The best frontier needs a basis of independent directions; drop the dependent ones."
-        )
-    scale = np.concatenate([np.ones(directions), np.zeros(m - directions)])
-    return np.hstack([linalg.pinv(gains), unseen]), scale
 
 
 class _Segment(NamedTuple):

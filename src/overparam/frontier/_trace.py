@@ -16,28 +16,27 @@ from overparam._validation import (
 from overparam.estimators import (
     Family,
     ModelPath,
-    adversarial_family,
+    Path,
+    TunedTraining,
     cross_validate_paths,
     lasso_family,
     least_share,
     path_risks,
-    radius_grid,
     ridge_family,
+    stacked,
     tuning_folds,
 )
 from overparam.frontier._best import best_frontier, exact_risks, has_best_frontier
 from overparam.frontier._result import Frontier, join, tabulate
-from overparam.solvers.adversarial import Settings, TrainingSet
+from overparam.solvers.adversarial import TrainingSet
 from overparam.sources import GaussianModel
-from overparam.splits import check_test_set, label_groups, purge
+from overparam.splits import Folds, check_test_set, label_groups, purge
 from overparam.threat import Threat, check_threat
 
-_FAMILIES: dict[str, Family] = {
-    "adversarial": adversarial_family,
-    "ridge": ridge_family,
-    "lasso": lasso_family,
-}
-METHODS = tuple(_FAMILIES)
+_FAMILIES: dict[str, Family] = {"ridge": ridge_family, "lasso": lasso_family}
+METHODS = ("adversarial", *_FAMILIES)
+_TOL, _MAX_ITER = 1e-7, 300
+"""Those of adversarial training; a figure shows no more digits."""
 _RIDGE_ABOVE, _RIDGE_BELOW = 1e3, 1e-2
 """Beyond these multiples of the largest and least squared singular value, ridge hardly changes."""
 _LASSO_DEPTH = 0.1
@@ -62,21 +61,22 @@ def trace_frontier(
 ) -> Frontier:
     """Measure held-out clean and worst-case error along each method's regularisation path.
 
-    All methods penalise ``threat.scale * coef``, so that they compete in the same units.
+    Adversarial training is that of `AdversarialRegressorCV`, at each radius of its tuned ball.
+    Ridge and the lasso take only that ball's scale, so that all compete in the same units.
 
     Parameters
     ----------
     X : array of shape (n_samples, n_features)
     y : array of shape (n_samples,)
     threat : Threat
-        Training uses its ``p`` and ``scale``; scoring uses all of it.
+        A measured threat is scored on differences that the fits have not seen.
     cv : int, "loo", "time", splitter or iterable of splits, default=5
         A number gives folds shuffled by ``seed``, or in time order if the rows depend on their
         neighbours. No test row has a twin, or a member of its group, among the training rows.
     test : (X_test, y_test), (X_test, y_test, groups_test) or GaussianModel, optional
         Score on these rows instead, and train without their twins and group mates. Given the model
         that made the data, risks are exact and `best_frontier` joins the table, unless the threat
-        limits ``max_features``.
+        has bounds or ``max_features``.
     methods : sequence of "adversarial", "ridge" and "lasso"
     n_points : int, default=40
         The number of strengths on each path.
@@ -112,21 +112,38 @@ def trace_frontier(
         rows = purge(np.vstack([X, X_test]), len(X_test), groups)
         X, y = X[rows], y[rows]
         weights = None if weights is None else as_sample_weight(weights[rows], len(rows))
-    data = TrainingSet(X, y, weights, Settings(threat.p, threat.scale, fit_intercept))
-    paths = [
-        ModelPath(_FAMILIES[name], _strengths(name, data, threat, n_points)) for name in methods
+    training = TunedTraining(threat, X, weights, fit_intercept, _MAX_ITER)
+    data = TrainingSet(X, y, weights, training.settings)
+    grids = [_strengths(name, data, training, threat, n_points) for name in methods]
+    paths: list[Path] = [
+        ModelPath(_FAMILIES[name], grid) if name in _FAMILIES else training.path(grid, _TOL)
+        for name, grid in zip(methods, grids, strict=True)
     ]
-    models = [family(data, strengths) for family, strengths in paths]
+    models = [
+        path(data, threat) if name in _FAMILIES else stacked(training.fit(data, threat, grid, _TOL))
+        for name, grid, path in zip(methods, grids, paths, strict=True)
+    ]
+
+    def test_risks(fitted: tuple[Array, Array], threat: Threat) -> Array:
+        if isinstance(test, GaussianModel):
+            return exact_risks(test, *fitted, threat)
+        return path_risks(fitted, X_test, y_test.ravel(), threat)
+
     if test is None:
         risks = [found.risks for found in cross_validate_paths(data, paths, threat, folds, n_jobs)]
-    elif isinstance(test, GaussianModel):
-        risks = [exact_risks(test, *each, threat) for each in models]
+    elif threat.n_measured < 2:
+        risks = [test_risks(fitted, threat) for fitted in models]
     else:
-        risks = [path_risks(each, X_test, y_test.ravel(), threat) for each in models]
+        # The test rows are new, but the measured differences must be held out too.
+        deals = threat.deal(min(Folds.count, threat.n_measured))
+        risks = [
+            np.mean([test_risks(path(data, seen), unseen) for seen, unseen in deals], axis=0)
+            for path in paths
+        ]
     parts = [
-        Frontier(tabulate(name, path.grid, scores, coefs, threat), coefs, intercepts, threat)
-        for name, path, scores, (coefs, intercepts) in zip(
-            methods, paths, risks, models, strict=True
+        Frontier(tabulate(name, grid, scores, coefs, threat), coefs, intercepts, threat)
+        for name, grid, scores, (coefs, intercepts) in zip(
+            methods, grids, risks, models, strict=True
         )
     ]
     if isinstance(test, GaussianModel) and has_best_frontier(threat, X.shape[1]):
@@ -134,15 +151,18 @@ def trace_frontier(
     return join(parts)
 
 
-def _strengths(method: str, data: TrainingSet, threat: Threat, count: int) -> Array:
+def _strengths(
+    method: str, data: TrainingSet, training: TunedTraining, threat: Threat, count: int
+) -> Array:
     """Return falling strengths, from a fit of nearly zero to a nearly unpenalised one."""
     if method == "adversarial" or not data.zero_radius:
-        return radius_grid(data, threat, count)
+        return training.grid(data, threat, count)
     if method == "ridge":
         spectrum = data.spectrum
         relative = np.geomspace(_RIDGE_ABOVE, _RIDGE_BELOW * spectrum.values.min() ** 2, count)
         return relative * spectrum.unit**2 * data.ridge_unit
-    return data.zero_penalty * np.geomspace(1, least_share(data, threat) * _LASSO_DEPTH, count)
+    depth = least_share(data, training.part.radius) * _LASSO_DEPTH
+    return data.zero_penalty * np.geomspace(1, depth, count)
 
 
 def _with_test_groups(test: Any, groups: MatrixLike | None, X: MatrixLike) -> tuple[Any, Any]:

@@ -17,6 +17,7 @@ from ._one_pass import OnePassRidge as OnePassRidge
 from ._one_pass import fit_design as fit_design
 from ._one_pass import solve_nested as solve_nested
 from ._path import path_memory as path_memory
+from ._penalty import Penalty as Penalty
 from ._pls_path import pls_path as pls_path
 from ._spectrum import Spectrum as Spectrum
 from ._spectrum import decompose as decompose

@@ -4,6 +4,7 @@ from overparam.solvers.adversarial._small_radii import PATH_DEPTH
 from overparam.solvers.adversarial._training import (
     AdversarialFit,
     Interpolator,
+    ThreatTraining,
     auto_radius,
     check_radii,
     fit_path,
@@ -22,6 +23,7 @@ __all__ = [
     "AdversarialFit",
     "Interpolator",
     "Settings",
+    "ThreatTraining",
     "TrainingSet",
     "auto_radius",
     "check_inputs",

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from overparam._typing import Array, Indices
-from overparam.solvers.adversarial._linear_systems import (
+from overparam.solvers._linear_systems import (
     Algebra,
     RidgeSystem,
     cholesky_solve,
@@ -37,7 +37,7 @@ _DIFFERENCE_AND_SUM = np.array([[1.0, -1.0], [1.0, 1.0]])
 
 _WARM_GAP = 0.01
 """A warm start is moved back to this gap, so that its steps can be long."""
-_WARM_ROW_RATIO = 0.3
+WARM_ROW_RATIO = 0.3
 """A typical residual over its typical slack."""
 _LEAST_GAP = 1e-17
 """Below this estimate, steps only move rounding errors."""
@@ -115,15 +115,12 @@ class InteriorPoint:
             size[n:] = t
         # The ratio of typical primal values to typical slacks.
         unit = np.empty(len(value))
-        unit[:n] = _WARM_ROW_RATIO
+        unit[:n] = WARM_ROW_RATIO
         unit[n:] = size[n:].sum() / bound[n:].sum()
         # Columns that enter later need more room.
         gap = 2 * _WARM_GAP if n < problem.X.shape[1] else _WARM_GAP
         product = gap * min(float(worst @ worst) / n, t * lam / len(start.coef))
-        lead = (size + _SPLIT * value) / 2 - unit * (bound - _SPLIT * h)
-        larger = (np.abs(lead) + np.sqrt(lead**2 + 4 * unit * product)) / 2
-        primal = np.where(lead > 0, larger, unit * product / larger)
-        return primal, product / primal
+        return centred_parts(size, value, bound, h, unit, product)
 
     @property
     def is_exhausted(self) -> bool:
@@ -210,6 +207,19 @@ class InteriorPoint:
         # An estimate of the relative gap, true once the iterate is feasible.
         objective = max(float(worst.dot(worst)), self.problem.gap_floor)
         self.estimated_gap = 2 * self.complementarity / objective
+
+
+def centred_parts(
+    size: Array, value: Array, bound: Array, dual: Array, unit: Array | float, product: float
+) -> tuple[Array, Array]:
+    """Return positive parts and slacks with this product, near ``size +- value, bound -+ dual``.
+
+    ``unit`` is the ratio of a typical part to a typical slack.
+    """
+    lead = (size + _SPLIT * value) / 2 - unit * (bound - _SPLIT * dual)
+    larger = (np.abs(lead) + np.sqrt(lead**2 + 4 * unit * product)) / 2
+    primal = np.where(lead > 0, larger, unit * product / larger)
+    return primal, product / primal
 
 
 def _least(values: Array) -> float:

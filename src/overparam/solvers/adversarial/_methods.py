@@ -14,21 +14,21 @@ import numpy as np
 from scipy.linalg import lapack
 
 from overparam._typing import Array, Indices, Mask
-from overparam.solvers.adversarial._interior_point import InteriorPoint
-from overparam.solvers.adversarial._linear_systems import (
+from overparam.solvers._linear_systems import (
     Algebra,
     BorderedSystem,
     add_to_diagonal,
     jittered_cholesky,
 )
+from overparam.solvers.adversarial._interior_point import InteriorPoint
 from overparam.solvers.adversarial._problem import Candidate, Steps, TrainingProblem, better
 from overparam.solvers.adversarial._signs import SIGNS_KNOWN, Homotopy, refine_signs, refine_start
 
 Method = Callable[[TrainingProblem, float, float, Candidate | None], Steps]
 
-_STEPS_PER_METHOD = 70
+STEPS_PER_METHOD = 70
 """A method that has not finished after this many steps hands over to the next."""
-_LARGEST_SECOND_QR = 1500
+LARGEST_SECOND_QR = 1500
 """QR on the longer side is tried only up to this size, since its cost is cubic."""
 _RADIUS_ROUNDING = 1e-14
 """What a radius may lose on its way through the user's units."""
@@ -99,7 +99,7 @@ def minimise(
     with np.errstate(all="ignore"):
         for name, steps in _methods(problem, radius, tol, start, homotopy):
             try:
-                for candidate in islice(steps, min(_STEPS_PER_METHOD, max_iter - taken)):
+                for candidate in islice(steps, min(STEPS_PER_METHOD, max_iter - taken)):
                     taken += 1
                     if candidate is None:
                         continue
@@ -142,7 +142,7 @@ def _methods(
     # A working set seldom has more than a few columns for each row.
     sides = [(n, Algebra.QR_OF_ROWS), (min(m, 4 * n) if is_sparse else m, Algebra.QR_OF_COLUMNS)]
     for size, algebra in sorted(sides, key=lambda side: side[0]):
-        if size <= max(min(n, m), _LARGEST_SECOND_QR):
+        if size <= max(min(n, m), LARGEST_SECOND_QR):
             yield f"{name}-qr", method(problem, radius, tol, None, algebra)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from overparam._typing import Array
-from overparam.solvers.adversarial._linear_systems import cholesky_solve, jittered_cholesky
+from overparam.solvers._linear_systems import cholesky_solve, jittered_cholesky
 from overparam.solvers.adversarial._problem import Candidate, Steps, TrainingProblem, better
 from overparam.threat import lp_norm
 

@@ -4,19 +4,27 @@ import math
 import numbers
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from overparam._typing import Array, MatrixLike
-from overparam._validation import as_finite_array, as_non_negative, check_count, check_number
+from overparam._validation import (
+    as_finite_array,
+    as_non_negative,
+    check_count,
+    check_flag,
+    check_number,
+)
 from overparam.solvers._min_norm import solve_min_norm
+from overparam.solvers._penalty import Penalty
 from overparam.solvers.adversarial._methods import next_start
 from overparam.solvers.adversarial._problem import Candidate
 from overparam.solvers.adversarial._signs import Homotopy, homotopy_for
 from overparam.solvers.adversarial._small_radii import PATH_DEPTH, SMALL_RADIUS, Trainer
-from overparam.solvers.adversarial._training_set import TrainingSet, check_inputs
+from overparam.solvers.adversarial._sums import SumFit, SumProblem
+from overparam.solvers.adversarial._training_set import Settings, TrainingSet, check_inputs
 from overparam.splits import label_duplicates
 from overparam.threat import lp_norm
 
@@ -112,11 +120,78 @@ def fit_radii(
             guess = next_start(problem, earlier, scaled)
             state, solver, steps = trainer.minimise(scaled, guess, homotopy)
             earlier.append(state)
-            risk, gap = data.worst_case_risk(state), state.gap
+            risk, gap = data.worst_case_risk(state.objective), state.gap
             coef, intercept = data.restore(state.coef, state.free_coef)
             fits.append(
                 AdversarialFit(coef, intercept, radius, risk, gap, steps, gap <= tol, solver, state)
             )
+    return _checked(fits, tol, max_iter)
+
+
+class ThreatTraining:
+    """Training against the `Penalty` of a whole threat, on validated data with one target.
+
+    Each fit starts from the one before it.
+    """
+
+    def __init__(
+        self, X: Array, y: Array, weights: Array | None, penalty: Penalty, fit_intercept: bool
+    ) -> None:
+        self._columns = penalty.columns(X, check_flag(fit_intercept, "fit_intercept"))
+        p = penalty.terms[0].p if penalty.terms else 2.0
+        settings = Settings(p, self._columns.scale, fit_intercept)
+        self.penalty, self.data = penalty, TrainingSet(self._columns.X, y, weights, settings)
+        self._sums = SumProblem(self.data.problem, penalty)
+        self._last_ball: AdversarialFit | None = None
+        self._last_sum: SumFit | None = None
+
+    def restore(self, coefs: Array) -> Array:
+        """Turn coefficients for the columns of ``data`` into the user's."""
+        return self.penalty.restore(self._columns, coefs)
+
+    @property
+    def zero_factor(self) -> float:
+        """A multiple of the threat from which on the fit is zero; the least one for a lone ball."""
+        problem = self.data.problem
+        gain = self.penalty.gauge(problem.zero_fit.correlation) * self.data.radius_unit
+        return gain and gain / float(problem.exposure @ np.abs(problem.y))
+
+    def fit(
+        self, factors: Iterable[float], tol: float, max_iter: int, part: int | None = None
+    ) -> list[AdversarialFit]:
+        """Fit with the radius of one part, or of all, times each positive factor in turn."""
+        factors, data = [float(factor) for factor in factors], self.data
+        penalties = [self.penalty.scaled(factor, part) for factor in factors]
+        if self.penalty.is_ball or not data.zero_radius:
+            radii = [each.terms[0].radius if each.terms else 1.0 for each in penalties]
+            fits = fit_radii(data, radii, tol, max_iter, self._last_ball)
+            self._last_ball = fits[-1]
+        else:
+            fits = self._fit_sums(penalties, factors, tol, max_iter)
+        coefs = self.restore(np.array([fit.coef for fit in fits]))
+        return [
+            replace(fit, coef=coef, radius=factor, _state=None)
+            for fit, coef, factor in zip(fits, coefs, factors, strict=True)
+        ]
+
+    def _fit_sums(
+        self, penalties: list[Penalty], factors: list[float], tol: float, max_iter: int
+    ) -> list[AdversarialFit]:
+        tol, max_iter = check_number(tol, "tol"), check_count(max_iter, "max_iter")
+        data, fits = self.data, []
+        with data.blas_threads():
+            for penalty, factor in zip(penalties, factors, strict=True):
+                scaled = penalty.scaled(1 / data.radius_unit)
+                state, solver, steps = self._sums.minimise(scaled, tol, max_iter, self._last_sum)
+                self._last_sum = state
+                risk, gap = data.worst_case_risk(state.objective), state.gap
+                model = data.restore(state.coef, state.free_coef)
+                fits.append(AdversarialFit(*model, factor, risk, gap, steps, gap <= tol, solver))
+        return _checked(fits, tol, max_iter)
+
+
+def _checked(fits: list[AdversarialFit], tol: float, max_iter: int) -> list[AdversarialFit]:
+    """Return the fits, with a warning if any is not certified."""
     worst = max(fits, key=lambda fit: fit.duality_gap)
     if not worst.converged:
         where = f"at radius {worst.radius:.3g}"
@@ -136,7 +211,7 @@ def _warn_uncertified(gap: float, tol: float, out_of_steps: bool, where: str) ->
         f"Adversarial training stopped {where} with a relative duality gap of {gap:.1e}, "
         f"above tol={tol:g}; {remedy}.",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=5,
     )
 
 

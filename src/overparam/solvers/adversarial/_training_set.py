@@ -2,8 +2,10 @@
 
 import math
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import linalg
@@ -15,7 +17,7 @@ from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Indices, MatrixLike
 from overparam._validation import as_regression_data, as_sample_weight, check_flag, column_names
 from overparam.solvers._spectrum import Spectrum, decompose
-from overparam.solvers.adversarial._problem import Candidate, TrainingProblem
+from overparam.solvers.adversarial._problem import TrainingProblem
 from overparam.splits import label_duplicates
 from overparam.threat import Threat, lp_norm
 
@@ -62,6 +64,8 @@ class TrainingSet:
     of which that leaves only rounding becomes zero.
     """
 
+    _removed: Array | None = None
+
     def __init__(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> None:
         require_memory(
             X.nbytes + 24 * min(X.shape) ** 2,
@@ -101,6 +105,19 @@ class TrainingSet:
             X /= self._x_size
         self._y_size = _norm(y) or 1.0
         self.problem = TrainingProblem(X, y / self._y_size, free, exposure, settings.p)
+
+    def without(self, directions: Array) -> Self:
+        """Return the set with orthonormal rows projected out of the problem's columns.
+
+        Its restored models are blind to those directions.
+        """
+        other = copy(self)
+        for name in ("spectrum", "signal_problem", "unexplained"):
+            vars(other).pop(name, None)
+        # The projection adds no digits, so the rounding stays that of the whole columns.
+        other.rounding, other._removed = self.rounding, directions
+        other.problem = replace(self.problem, X=project_off(self.problem.X, directions))
+        return other
 
     def _without_frozen(self, X: Array, y: Array, free: Array) -> tuple[Array, Array, Array]:
         """Add the frozen columns' span to ``free``, and remove it from the others and ``y``."""
@@ -194,9 +211,9 @@ class TrainingSet:
         """Keep BLAS on one thread unless the matrices are large enough to gain from more."""
         return single_threaded_blas(when=min(self.X.shape) < _THREADED_SIZE)
 
-    def worst_case_risk(self, candidate: Candidate) -> float:
-        """Return the candidate's objective in the user's units."""
-        return candidate.objective * self.error_unit * self.error_unit
+    def worst_case_risk(self, objective: float) -> float:
+        """Return the problem's objective in the user's units."""
+        return objective * self.error_unit * self.error_unit
 
     def restore(self, attacked: Array, free_coef: Array | None = None) -> tuple[Array, float]:
         """Turn the problem's coefficients into the user's, and the intercept."""
@@ -209,6 +226,8 @@ class TrainingSet:
         """Do `restore` for each row. Least-squares fits have no ``free_coefs``."""
         if free_coefs is None:
             free_coefs = np.zeros((len(attacked), self.problem.free.shape[1]))
+        if self._removed is not None:
+            attacked = project_off(attacked, self._removed)
         coefs = attacked = attacked * (self._y_size / self._x_size) / self._column_unit
         free_coefs = free_coefs * self._y_size
         if self._frozen.any():
