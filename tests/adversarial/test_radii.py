@@ -93,20 +93,20 @@ def test_path_plot_names_the_largest_coefficient():
 
 def test_cross_validation_scores_by_the_whole_threat():
     X, y = data(30, 20)
-    threat = op.Threat(np.inf, 0.2, scale=np.linspace(0, 2, 20), max_features=3)
+    threat = op.Threat(np.inf, 0.2, scale=np.linspace(0, 2, 20), lower=-0.5)
     radii, folds = [0.01, 0.1, 0.3, 1.0], KFold(3)
-    model = op.AdversarialRegressorCV(threat, radii, folds, tol=1e-10).fit(X, y)
+    model = op.AdversarialRegressorCV(threat, radii, folds).fit(X, y)
 
     def risk(radius):
-        single = op.AdversarialRegressor(threat=threat.with_radius(radius))
+        single = op.AdversarialRegressor(radius=radius, scale=threat.scale)
         audits = (op.audit(single.fit(X[a], y[a]), X[b], y[b], threat) for a, b in folds.split(X))
         return np.mean([result.adversarial_risk for result in audits])
 
     expected = [risk(radius) for radius in radii]
     np.testing.assert_allclose(model.cv_adversarial_risk_, expected, rtol=1e-6)
     assert model.radius_ == radii[np.argmin(expected)]
-    refit = op.AdversarialRegressor(threat=threat.with_radius(model.radius_), tol=1e-10).fit(X, y)
-    np.testing.assert_allclose(model.coef_, refit.coef_, atol=1e-9)
+    refit = solve_adversarial(X, y, model.radius_, scale=threat.scale)
+    np.testing.assert_allclose(model.coef_, refit.coef, atol=1e-9)
 
 
 def test_duplicate_rows_do_not_reward_interpolation():

@@ -108,7 +108,8 @@ def _changes(parts: list[Threat], units: Array) -> Array:
         for part in parts
         if part.basis is not None
     ]
-    return np.vstack([np.empty((0, len(units))), *rows]) / np.where(units > 0, units, np.inf)
+    changes: Array = np.vstack([np.empty((0, len(units))), *rows])
+    return changes / np.where(units > 0, units, np.inf)
 
 
 def at_radius(threat: Threat, index: int, radius: float) -> Threat:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -93,7 +93,8 @@ def deepest_share(data: TrainingSet) -> float:
     return _WEAKEST_DIRECTION * data.size_ratio
 
 
-class ModelPath(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ModelPath:
     """A family, and the settings at which to fit it."""
 
     family: Family

@@ -145,9 +145,9 @@ class TunedRegressor(LinearModel):
         searches, models = [], []
         for y in Y.T:
             data = TrainingSet(X, y, None, Settings(2.0, scale, fit_intercept=True))
-            units = data.problem.X.any(axis=0) * (1.0 if scale is None else scale)
+            units = np.where(data.problem.X.any(axis=0), 1.0 if scale is None else scale, 0.0)
             counts = projected_counts(
-                len(leading_directions(threat, units)), np.count_nonzero(units)
+                len(leading_directions(threat, units)), int(np.count_nonzero(units))
             )
             grid, risks, row, best = grid_for(data), np.full((2, 1), np.nan), 0, 0
             path = ProjectedPath(family, grid, counts, units)
