@@ -338,7 +338,7 @@ class Comparison:
 
     @cached_property
     def _judged(self) -> Standings:
-        in_time = self.in_time_order and self.in_time_order._judged
+        in_time = self.in_time_order._judged if self.in_time_order else None
         return Standings(
             self.errors, self.loss, self.blocks, self.baseline, self.confidence, in_time
         )

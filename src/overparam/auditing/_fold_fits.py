@@ -139,6 +139,7 @@ class FoldFits:
         pieces = [ModelFold(n, k) for n in self.task.models for k in range(len(self.plan))]
         found: dict[ModelFold, str] = {}
         anew = cache(lambda piece: None if isinstance(new := self._run([piece])[0], str) else new)
+        adopt: Callable[..., list[ModelFold]]
         adopt = partial(adoptable, recompute=anew, series=lambda piece: piece.model)
         is_known = not runs
         for run in runs:
@@ -163,7 +164,7 @@ class FoldFits:
 
     def _key(self, run: str, piece: ModelFold, separator: str) -> str:
         parts = [run, str(list(self.task.models).index(piece.model)), self.rows_digest(piece.fold)]
-        unseen = self.deal.unseen and sorted(self.deal.unseen[piece.fold])
+        unseen = sorted(self.deal.unseen[piece.fold]) if self.deal.unseen else None
         if unseen or self.task.budget != 1:
             parts.append(fingerprint((unseen, self.task.budget)))
         return separator.join(parts)

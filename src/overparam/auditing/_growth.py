@@ -57,7 +57,7 @@ class BoundedGrowth:
         coefs = self.coef if self.coef.ndim == 2 else self.coef[:, rows]
         targets = zip(clean.reshape(len(X), -1).T, coefs, strict=True)
         ends = [list(vars(threat.interval(each, coef, X)).values()) for each, coef in targets]
-        return Interval(*np.moveaxis(ends, 0, -1).reshape(4, *clean.shape))
+        return Interval(*np.stack(ends, axis=-1).reshape(4, *clean.shape))
 
 
 def default_radii(radius: float, count: int = 41) -> Array:

@@ -76,10 +76,8 @@ class Deal:
             return cls(plan)
         parts = [sorted(set(part.samples)) for part in threat.parts if part.samples]
         if len(plan) == 1 and plan.trains is not None:
-            free = _unmet(parts, held, scans, plan.trains[0])
-            turns = min(
-                _TURNS, max(len(p) if not f else 1 for p, f in zip(parts, free, strict=True))
-            )
+            unmet = zip(parts, _unmet(parts, held, scans, plan.trains[0]), strict=True)
+            turns = min(_TURNS, max(1 if free else len(samples) for samples, free in unmet))
             plan = replace(plan, tests=plan.tests * turns, trains=plan.trains * turns)
         unseen, trains, turns = [], {}, _turns(plan)
         for number in range(len(plan)):
@@ -157,7 +155,7 @@ def _with_threats(value: Any, change: Callable[[Threat], Threat]) -> Any:
     if isinstance(value, type):
         return value
     if is_dataclass(value) and isinstance(old := getattr(value, "threat", None), Threat):
-        return value if (new := change(old)) is old else replace(value, threat=new)
+        return value if (new := change(old)) is old else replace(value, threat=new)  # type: ignore[type-var]
     settings = value.get_params(deep=False) if hasattr(value, "get_params") else value
     if not isinstance(settings, dict):
         return value

@@ -136,7 +136,7 @@ class Standings:
     @cached_property
     def standings(self) -> dict[str, Standing]:
         others = sorted((name for name in self.errors if name != self.best), key=self._rank)
-        return {self.best: "best"} | {name: self._standing(name) for name in others}
+        return {self.best: "best", **{name: self._standing(name) for name in others}}
 
     @property
     def tied(self) -> tuple[str, ...]:

@@ -117,8 +117,9 @@ class ClassSubject(Subject):
         return margins(outputs, self.codes)
 
     def attack(self, radius: float | None = None, attacked: Mask | None = None) -> WorstCase:
-        options = self._options | {"radius": radius, "attacked": attacked}
-        return attack_classifier(self.classifier, self.codes, **options)
+        return attack_classifier(
+            self.classifier, self.codes, radius=radius, attacked=attacked, **self._options
+        )
 
     def _bounded_growth(self, coef: Array) -> BoundedGrowth:
         scores = self.model.prediction.copy()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn import (
     discriminant_analysis,
@@ -149,9 +148,8 @@ def _numbered(labels: NDArray[Any], model: Model) -> NDArray[Any]:
 
 
 def _positions(labels: NDArray[Any], classes: NDArray[Any]) -> Indices:
-    codes, distinct = pd.factorize(labels, use_na_sentinel=False)
     known = {label: position for position, label in enumerate(classes.tolist())}
-    return np.array([known.get(label, -1) for label in distinct.tolist()], dtype=np.intp)[codes]
+    return np.array([known.get(label, -1) for label in labels.tolist()], dtype=np.intp)
 
 
 class _Scores(BaseEstimator):
@@ -171,7 +169,8 @@ class _Scores(BaseEstimator):
         if scores is not None and not self.by_answer:
             return scores
         # A function may write into its input.
-        answers = np.asarray(getattr(self.estimator, "predict", self.estimator)(X.copy()))
+        predict: Estimator = getattr(self.estimator, "predict", self.estimator)
+        answers = np.asarray(predict(X.copy()))
         if not self.has_answers and (answers.dtype.kind == "f" or answers.size > len(answers)):
             return answers
         codes = _positions(answers.ravel(), self.classes)

@@ -121,9 +121,9 @@ def plot_comparison(table: DataFrame, *, loss: Loss, ax: "Axes | None" = None) -
         places = np.arange(len(table)) + offset
         ax.hlines(places, *ends, color=colour)
         ax.plot(loss.reported(risk), places, marker, color=colour, label=label)
-    if len(places := np.flatnonzero(table["evidence"] == "bracketed")):
-        bounds = loss.reported(table["adversarial_risk_upper"].to_numpy()[places])
-        ax.plot(bounds, places + offset, "<", color=VERMILION, fillstyle="none", label="At most")
+    if len(lines := np.flatnonzero(table["evidence"] == "bracketed")):
+        bounds = loss.reported(table["adversarial_risk_upper"].to_numpy()[lines])
+        ax.plot(bounds, lines + offset, "<", color=VERMILION, fillstyle="none", label="At most")
     hedges = np.where(table["evidence"] == "at least", " (at least)", "")
     ax.set_yticks(range(len(table)), map(literal, table.index + hedges))
     ax.set(

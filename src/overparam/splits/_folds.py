@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from overparam._memory import require_memory
 from overparam._options import by_interface, option
@@ -102,6 +103,9 @@ class Dependence:
         The sorted classes, and the position of each row's among them.
     """
 
+    classes: NDArray[Any] | None
+    codes: Indices | None
+
     def __init__(
         self,
         X: MatrixLike,
@@ -136,11 +140,11 @@ class Dependence:
 
     @cached_property
     def _targets(self) -> Array:
-        """The targets as columns of numbers; for classes, a mark for each but the last of two."""
+        """The targets as columns of numbers; a column of marks for each class, or one for two."""
         if self.codes is None:
             return np.asarray(self.y, dtype=np.float64).reshape(np.shape(self.X)[0], -1)
         count = self.codes.max() + 1
-        return 1.0 * (self.codes[:, None] == np.arange(1 if count == 2 else count))
+        return np.asarray(self.codes[:, None] == np.arange(1 if count == 2 else count), np.float64)
 
     @cached_property
     def in_time_order(self) -> Indices:
