@@ -222,17 +222,24 @@ def class_scores(scores: Array) -> Array:
     return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
 
 
-def leads(scores: Array, codes: Indices) -> Array:
-    """Return how far the score of each row's class lies above each other class's.
+def rivals(n_classes: int) -> Indices:
+    """Return the other classes in a fixed order, of shape (n_classes - 1, n_classes)."""
+    return (np.arange(1, n_classes)[:, None] + np.arange(n_classes)) % n_classes
 
-    The lead over the class itself is infinite. A code of -1 is a class without a score, which
-    loses to all.
+
+def leads(scores: Array, codes: Indices) -> Array:
+    """Return how far the score of each row's class lies above each of its `rivals`.
+
+    The shape is (n_classes - 1, n_samples). A code of -1 is a class without a score, which loses.
     """
-    scores, rows = class_scores(scores), np.arange(len(codes))
-    with np.errstate(invalid="ignore"):
-        found: Array = scores[rows, codes, None] - scores
-    found[rows, codes] = np.inf
-    found[(codes < 0) | np.isneginf(scores[rows, codes])] = -np.inf
+    found: Array
+    if scores.size == len(codes):
+        found = scores.reshape(1, -1) * np.array([-1.0, 1.0]).take(codes)
+    else:
+        starts, count = np.arange(0, scores.size, scores.shape[1]), scores.shape[1]
+        found = scores.take(starts + codes) - scores.take(starts + rivals(count).take(codes, 1))
+    if codes.min(initial=0) < 0:
+        found[:, codes < 0] = -np.inf
     return found
 
 
@@ -244,6 +251,4 @@ def margins(scores: Array, codes: Indices) -> Array:
     >>> margins(np.array([[3.0, 1.0, 2.0], [1.0, 1.0, 0.0]]), np.array([0, 0]))
     array([1., 0.])
     """
-    if scores.size == len(codes):
-        return np.where(codes < 0, -np.inf, scores.ravel() * (2 * codes - 1) + 0.0)
-    return np.asarray(np.asfortranarray(leads(scores, codes)).min(axis=1))
+    return np.asarray(leads(scores, codes).min(axis=0))

@@ -1,5 +1,6 @@
 """The attack on a classifier: the lead of each row's class over each rival is a regression."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.attacks._attack import Method, WorstCase, attack
 from overparam.attacks._task import AttackTask, Budget, Found, Gradient, attack_form
-from overparam.losses import MISCLASSIFICATION, Interval, class_scores, leads, margins
+from overparam.losses import MISCLASSIFICATION, Interval, class_scores, leads, margins, rivals
 from overparam.models import Classifier, Model, Votes
 from overparam.threat import Threat
 
@@ -68,70 +69,91 @@ def affine_margins(
     scores: Array, coef: Array, codes: Indices, X: Array, threat: Threat
 ) -> Interval:
     """Return the margins that affine scores fall to, at rows that may have NaN in their gaps."""
-    attained, bound = leads(scores, codes) - _falls(class_scores(coef.T).T, codes, X, threat)
-    return _interval(attained.min(axis=1), bound.min(axis=1), margins(scores, codes))
+    attained, bound = leads(scores, codes) - _falls(_gains(coef), codes, X, threat)
+    return _interval(attained.min(axis=0), bound.min(axis=0), margins(scores, codes))
 
 
 def _interval(lowest: Array, bound: Array, clean: Array) -> Interval:
-    return Interval(lowest, np.maximum(clean, lowest), bound, np.full(len(clean), np.inf))
+    return Interval(lowest, np.maximum(clean, lowest), bound, np.broadcast_to(np.inf, len(clean)))
 
 
-def _falls(coef: Array, codes: Indices, X: Array, threat: Threat) -> Array:
-    """Return how far each of `leads` falls, attained and proven: (2, n_samples, n_classes)."""
-    falls, rows = np.zeros((2, len(X), len(coef))), np.arange(len(X))
-    for offset in range(1, len(coef)):
-        rivals = (codes + offset) % len(coef)
-        falls[:, rows, rivals] = threat.shift(coef[rivals] - coef[codes], X)[1:]
+def _gains(coef: Array) -> Array:
+    """Return the slopes of each rival's gain on each class: (n_rivals, n_classes, n_features)."""
+    slopes = class_scores(coef.T).T
+    return slopes[rivals(len(slopes))] - slopes
+
+
+def _is_box(threat: Threat) -> bool:
+    """Return whether each cell moves by itself, so that a bound only cuts its change short."""
+    shapes = ((part.p, part.basis is None, part.max_features) for part in threat.parts)
+    return all(shape == (math.inf, True, None) for shape in shapes)
+
+
+def _falls(gains: Array, codes: Indices, X: Array, threat: Threat) -> Array:
+    """Return how far each of `leads` falls at each row, attained and proven."""
+    falls = np.zeros((2, len(gains), len(X)))
+    for code in np.unique(codes):
+        rows = np.flatnonzero(codes == code)
+        if _is_box(threat) and threat.is_bounded:
+            falls[..., rows] = threat.shift_limits(gains[:, code], X[rows])[1].T
+        else:
+            shifts = [threat.shift(gain, X[rows])[1:] for gain in gains[:, code]]
+            falls[..., rows] = np.stack(shifts, axis=1)
     return falls * _TO_A_TIE
 
 
 def _attack_affine(model: Model, coef: Array, codes: Indices, threat: Threat) -> WorstCase | None:
     """Return the exact worst case, or None if the estimator contradicts ``coef``."""
-    slopes, missing, unit = class_scores(coef.T).T, model.inputs.missing, threat.with_radius(1.0)
-    X = model.X if missing is None else np.where(missing, np.nan, model.X)
-    # Classes are few, so NumPy works faster with them along the first axis.
-    ahead = np.ascontiguousarray(leads(model.prediction, codes).T)
+    gains, ahead = _gains(coef), leads(model.prediction, codes)
     clean, unit_shift = ahead.min(axis=0), None
-    rows_differ = threat.is_bounded or missing is not None
+    rows_differ = threat.is_bounded or model.inputs.missing is not None
+    X = model.inputs.with_gaps() if rows_differ else model.X
     if threat.is_bounded:
-        attained, bound = ahead - _falls(slopes, codes, X, threat).transpose(0, 2, 1)
+        attained, bound = ahead - _falls(gains, codes, X, threat)
     else:
+        unit = threat.with_radius(1.0)
         if rows_differ:
-            falls = _falls(slopes, codes, X, unit)[0].T
+            falls = _falls(gains, codes, X, unit)[0]
         else:
-            by_class = np.array([unit.max_shift(slopes - each) for each in slopes])
-            falls = (_TO_A_TIE * by_class).take(codes, axis=1)
+            falls = (_TO_A_TIE * unit.max_shift(gains)).take(codes, axis=1)
         attained = bound = ahead - threat.radius * falls
-        # The nearest rival need not be the strongest. This rate reaches 0 at the right radius.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            unit_shift = np.where(clean > 0, clean * (falls / ahead).max(axis=0), 0.0)
-    rivals = 1 - np.abs(codes) if len(slopes) == 2 else attained.argmin(axis=0)
-    if rows_differ:
-        pairs, gains = np.arange(len(X)), slopes[rivals] - slopes[codes]
-        changes = threat.shift(gains, X).change
-        X_adv = threat.moved(model.X, changes)
-    else:
-        numbers = codes % len(slopes) * len(slopes) + rivals
-        is_used = np.bincount(numbers) > 0
-        pairs, (own, other) = (
-            (is_used.cumsum() - 1)[numbers],
-            divmod(is_used.nonzero()[0], len(slopes)),
-        )
-        changes = threat.attack(gains := slopes[other] - slopes[own])
-        X_adv = changes.T.take(pairs, axis=1).T if X.flags.f_contiguous else changes.take(pairs, 0)
-        X_adv += X
-    expected = (changes @ coef.T).take(pairs, axis=0)
+        unit_shift = falls[0]
+        if len(gains) > 1:
+            # The nearest rival need not be the strongest. This rate reaches 0 at the right radius.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                unit_shift = np.where(clean > 0, clean * (falls / ahead).max(axis=0), 0.0)
+    # Rows of one class with one strongest rival share a gain.
+    pairs = codes
+    if len(gains) > 1:
+        numbers = attained.argmin(axis=0) * gains.shape[1] + codes % gains.shape[1]
+        is_used = np.bincount(numbers, minlength=gains[..., 0].size) > 0
+        gains, pairs = gains.reshape(-1, X.shape[1])[None, is_used], (is_used.cumsum() - 1)[numbers]
+    X_adv, expected, contributions = _witnesses(model, X, threat, gains[0], pairs, coef)
     if not model.agrees(model.attacked(X_adv) - model.prediction, expected):
         return None
-    lowest, limit = attained.min(axis=0), bound.min(axis=0)
-    return WorstCase(
-        "affine" if np.array_equal(lowest > 0, limit > 0) else "bracket",
-        _interval(lowest, limit, clean),
-        X_adv[None],
-        partial(np.take, (gains * changes)[None], pairs, axis=1),
-        coef,
-        unit_shift,
-    )
+    lowest = attained.min(axis=0)
+    limit = lowest if bound is attained else bound.min(axis=0)
+    method: Method = "affine" if np.array_equal(lowest > 0, limit > 0) else "bracket"
+    interval = _interval(lowest, limit, clean)
+    return WorstCase(method, interval, X_adv[None], contributions, coef, unit_shift)
+
+
+def _witnesses(
+    model: Model, X: Array, threat: Threat, gains: Array, pairs: Indices, coef: Array
+) -> tuple[Array, Array, Callable[[], Array]]:
+    """Raise each row's gain; return the new rows, the scores' changes, and the contributions."""
+    if X is model.X:
+        changes = threat.attack(gains)
+        X_adv = changes.T.take(pairs, axis=1).T if X.flags.f_contiguous else changes.take(pairs, 0)
+        X_adv += X
+        added = partial(np.take, (gains * changes)[None], pairs, axis=1)
+        return X_adv, (changes @ coef.T).take(pairs, axis=0), added
+    if _is_box(threat) and model.inputs.missing is None:
+        X_adv = threat.moved(X, threat.attack(gains)[pairs])
+    else:
+        X_adv = threat.moved(model.X, threat.shift(gains[pairs], X).change)
+    changes = X_adv - model.X
+    return X_adv, changes @ coef.T, partial(np.multiply, gains[None, pairs], changes)
 
 
 def _attack_leads(

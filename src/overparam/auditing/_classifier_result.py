@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from overparam._typing import Array, DataFrame, Indices, Mask
 from overparam.auditing._growth import ATTACK_TOLERANCE, BoundedGrowth, LinearGrowth, crossing_radii
 from overparam.auditing._result import AuditResult
-from overparam.losses import MISCLASSIFICATION, Interval, leads, margins
+from overparam.losses import MISCLASSIFICATION, Interval, leads, margins, rivals
 from overparam.plots import plot_margins
 
 if TYPE_CHECKING:
@@ -164,11 +164,9 @@ class ClassifierAudit(AuditResult):
 
 def answers(scores: Array, codes: Indices) -> Indices:
     """Return the class that each row is given; a tie goes to a wrong one."""
-    if scores.shape[1] == 1:
-        return np.where(margins(scores, codes) > 0, codes, 1 - codes)
     ahead = leads(scores, codes)
-    rivals = ahead.argmin(axis=1)
-    return np.where(ahead[np.arange(len(codes)), rivals] > 0, codes, rivals)
+    strongest = rivals(len(ahead) + 1)[ahead.argmin(axis=0) if len(ahead) > 1 else 0, codes]
+    return np.where(ahead.min(axis=0) > 0, codes, strongest)
 
 
 def rates_by_class(classes: NDArray[Any], codes: Indices, errors: tuple[Array, ...]) -> DataFrame:
