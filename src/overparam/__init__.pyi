@@ -17,6 +17,8 @@ from .dynamics import NARXAudit as NARXAudit
 from .dynamics import NARXCurve as NARXCurve
 from .dynamics import chen_system as chen_system
 from .dynamics import narx_sweep as narx_sweep
+from .ensembles import TunedTrees as TunedTrees
+from .ensembles import TunedTreesClassifier as TunedTreesClassifier
 from .estimators import AdversarialRegressor as AdversarialRegressor
 from .estimators import AdversarialRegressorCV as AdversarialRegressorCV
 from .estimators import MinNormRegressor as MinNormRegressor

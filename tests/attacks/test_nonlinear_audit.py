@@ -78,6 +78,9 @@ NETWORKS = [
 SEARCHED = [
     scaled(SVR()),
     scaled(KNeighborsRegressor(2)),
+    ensemble.AdaBoostRegressor(n_estimators=8, random_state=0),
+]
+SOLVED = [
     make_pipeline(PCA(), DecisionTreeRegressor(random_state=0)),
     ensemble.RandomForestRegressor(8, random_state=0),
     ensemble.BaggingRegressor(max_features=1, n_estimators=4, random_state=0),
@@ -95,13 +98,20 @@ THREATS = [
 @pytest.mark.parametrize("threat", THREATS, ids=lambda threat: threat.label)
 @pytest.mark.parametrize(
     ("model", "method"),
-    [(m, "bracket") for m in BRACKETED + NETWORKS] + [(m, "search") for m in SEARCHED],
+    [(m, "bracket") for m in BRACKETED + NETWORKS]
+    + [(m, "search") for m in SEARCHED]
+    + [(m, "exact") for m in SOLVED],
 )
 def test_attack_matches_a_grid_search(model, method, threat):
     may_close, model = model in NETWORKS, clone(model).fit(X_TRAIN, Y_TRAIN[:, 0])
     result = audit(model, X, y, threat)
-    assert (result.method, result.exact) in [(method, False), *[("exact", True)] * may_close]
-    assert math.isfinite(result.adversarial_risk_upper) == (method == "bracket")
+    if "PCA" in repr(model) and method == "exact" and threat.max_features:
+        method = "bracket"  # Behind a projection, the proof for trees leaves out max_features.
+    assert (result.method, result.exact) in [
+        (method, method == "exact"),
+        *[("exact", True)] * may_close,
+    ]
+    assert math.isfinite(result.adversarial_risk_upper) == (method != "search")
     assert_attained_inside(result, model.predict, X, y, threat)
     lowest, highest = grid_range(model.predict, X, threat)
     interval = result.interval
@@ -170,7 +180,7 @@ def test_a_needle_of_a_leaf_is_found():
     result = audit(model, x[:1], [0], Threat(radius=1))
     assert result.worst_error == [9]
     assert result.rows["driver"].tolist() == [17]
-    assert "at least 9" in repr(result)
+    assert result.exact
 
 
 @pytest.mark.parametrize("wrap", [lambda tree: tree, lambda tree: lambda X: tree.predict(X)])
@@ -179,9 +189,11 @@ def test_a_needle_of_a_leaf_is_found():
 def test_a_split_within_reach_is_crossed(wrap, p, radius, worst):
     x = np.zeros((2, 50))
     x[1, 31] = 1
-    result = audit(wrap(DecisionTreeRegressor().fit(x, [0, 5])), x, [0, 5], Threat(p, radius))
+    model = wrap(DecisionTreeRegressor().fit(x, [0, 5]))
+    result = audit(model, x, [0, 5], Threat(p, radius))
     assert result.worst_error.tolist() == [worst, worst]
-    assert (result.exact, result.adversarial_risk_upper) == (False, math.inf)
+    expected = (False, math.inf) if callable(model) else (True, worst**2)
+    assert (result.exact, result.adversarial_risk_upper) == expected
 
 
 @pytest.mark.parametrize(
@@ -226,7 +238,7 @@ def test_rows_too_costly_to_scan_are_still_attacked(monkeypatch):
     assert result.rows["driver"].tolist() == [39] * 9
 
 
-@pytest.mark.parametrize("model", [BRACKETED[0], NETWORKS[0], SEARCHED[3]])
+@pytest.mark.parametrize("model", [BRACKETED[0], NETWORKS[0], SOLVED[1]])
 def test_several_targets(model):
     model = clone(model).fit(X_TRAIN, Y_TRAIN)
     result = audit(model, X, Y_ALL[:10], THREATS[0])
@@ -238,7 +250,7 @@ def test_several_targets(model):
         assert errors.mean() >= 0.97 * np.maximum(highest - truth, truth - lowest).mean()
 
 
-@pytest.mark.parametrize("last", [KernelRidge(kernel="rbf"), SEARCHED[3], KNeighborsRegressor()])
+@pytest.mark.parametrize("last", [KernelRidge(kernel="rbf"), SOLVED[1], KNeighborsRegressor()])
 def test_tables_with_text_columns(last):
     table = pd.DataFrame(X_ALL, columns=["a", "b"]).assign(site=pd.Categorical(["n", "s"] * 45))
     columns = make_column_transformer((OneHotEncoder(), ["site"]), remainder=StandardScaler())

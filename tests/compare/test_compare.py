@@ -12,9 +12,9 @@ from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.tree import DecisionTreeRegressor
 
 import overparam as op
 from overparam.auditing._uncertainty import Blocks
@@ -140,7 +140,7 @@ def test_the_verdict_says_how_sure_it_is(data):
     assert "not clearly better than predicting the mean" not in verdict(good=Ridge())
     weak = op.compare(MODELS, *data, op.Threat(radius=0.5)).verdict
     assert "not clearly better than predicting the mean" in weak
-    searched = verdict(tree=DecisionTreeRegressor(max_depth=3, random_state=0), poor=Ridge(1e4))
+    searched = verdict(near=KNeighborsRegressor(3), poor=Ridge(1e4))
     assert "at least" in searched
     assert "stronger attack" in searched
 

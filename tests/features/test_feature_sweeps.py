@@ -229,7 +229,7 @@ def test_forests_descend_twice():
     assert interpolating > 1.3 * max(small, forest)
 
 
-def test_attack_on_forests_is_a_good_lower_bound():
+def test_attack_on_forests_is_exact():
     source = Forests(*table(d=2))
     curve = run(source, [40, 240], threats=op.Threat(np.inf, 0.2))
     steps = np.array(list(itertools.product(np.linspace(-0.2, 0.2, 101), repeat=2)))
@@ -238,7 +238,8 @@ def test_attack_on_forests_is_a_good_lower_bound():
         moved = kept.model.predict((kept.X_test + steps[:, None]).reshape(-1, 2))
         worst = np.mean(np.abs(moved.reshape(len(steps), -1) - kept.y_test).max(axis=0) ** 2)
         assert row.adversarial_risk == pytest.approx(worst, rel=0.1)
-        assert 1.2 * row.risk < row.adversarial_risk < row.adversarial_risk_upper == np.inf
+        assert 1.2 * row.risk < worst <= row.adversarial_risk * (1 + 1e-12)
+        assert row.adversarial_risk == row.adversarial_risk_upper
 
 
 @pytest.mark.parametrize("estimator", [Ridge(), op.MinNormRegressor(1.0)])

@@ -81,7 +81,7 @@ def test_a_nonlinear_fit_to_gaussian_data_is_scored_on_fresh_rows():
     table = run(source, [2], n_samples=200, estimator=DecisionTreeRegressor()).table
     # An interpolating tree repeats the noise of a neighbour, which doubles the risk.
     assert_allclose(table[["risk", "baseline_risk"]].mean(), [8, 4], rtol=0.2)
-    assert np.isinf(table["adversarial_risk_upper"]).all()
+    assert table["adversarial_risk_upper"].equals(table["adversarial_risk"])
 
 
 def loud(self, n_samples, n_features, seed=None):

@@ -9,7 +9,8 @@ import numpy as np
 
 import overparam.attacks._bracket  # Importing these registers their attacks.
 import overparam.attacks._networks
-import overparam.attacks._ratios  # noqa: F401
+import overparam.attacks._ratios
+import overparam.attacks._trees  # noqa: F401
 from overparam._memory import require_memory
 from overparam._typing import Array, Mask
 from overparam.attacks._search import along_axes, scanned_rows

@@ -23,9 +23,8 @@ from overparam.attacks._search import (
     scanned_rows,
     search,
 )
-from overparam.attacks._trees import visit_leaves
 from overparam.losses import Loss
-from overparam.models import Affine, Form, Model, Reach, Trees
+from overparam.models import Affine, Form, Model, Reach
 
 Gradient: TypeAlias = Callable[[MatrixLike], MatrixLike]
 
@@ -131,8 +130,11 @@ class AttackTask:
         form = self.form if self.model.probed_coef is None else Affine(self.model.probed_coef)
         return (lambda at, _: form.value_and_gradient(at, self.output)) if form.is_smooth else None
 
-    def search(self) -> Extremes:
-        """Return the best points that gradients find, or else predictions alone."""
+    def search(self, *, stepped: bool = False) -> Extremes:
+        """Return the best points that gradients find, or else predictions alone.
+
+        ``stepped`` says that the model is flat between jumps, so that differences show nothing.
+        """
         reach, values, rng = self.reach, self.values, self.rng
         extremes, probed = Extremes(self.clean, reach), self.model.probed_coef
         if probed is not None:
@@ -148,14 +150,7 @@ class AttackTask:
             ascend(extremes, smooth, extremes.climbs, starts, steps=STEPS)
             explore(extremes, smooth, values, extremes.climbs, rng)
         else:
-            trees = self.form.trees if isinstance(self.form, Trees) else []
-            is_simple = len(reach.balls) == 1 and reach.room is None
-            if visited := bool(trees) and is_simple and reach.axes is not None:
-                visit_leaves(extremes, values, trees, self.inputs, self.output)
-            if not reach.is_separable:
-                self._follow_secants(extremes)
-            if not (visited and len(trees) == 1):
-                search(extremes, values, rng, stepped=bool(trees))
+            search(extremes, values, rng, stepped=stepped)
         return extremes
 
     def _follow_secants(self, extremes: Extremes) -> None:

@@ -11,8 +11,10 @@ from ._paths import cross_validate_paths as cross_validate_paths
 from ._paths import lasso_family as lasso_family
 from ._paths import least_share as least_share
 from ._paths import path_risks as path_risks
+from ._paths import per_target as per_target
 from ._paths import ridge_family as ridge_family
 from ._paths import stacked as stacked
+from ._paths import threat_or_default as threat_or_default
 from ._paths import tuning_folds as tuning_folds
 from ._pls import PartialLeastSquares as PartialLeastSquares
 from ._random_features import RandomFeaturesRegressor as RandomFeaturesRegressor

@@ -8,7 +8,6 @@ from ._forms import BlackBox as BlackBox
 from ._forms import Chain as Chain
 from ._forms import FeatureSum as FeatureSum
 from ._forms import Form as Form
-from ._forms import Trees as Trees
 from ._forms import UnreadableError as UnreadableError
 from ._inputs import Inputs as Inputs
 from ._model import Model as Model
@@ -23,4 +22,8 @@ from ._registry import measure as measure
 from ._registry import register as register
 from ._torch import TorchModel as TorchModel
 from ._torch import as_estimator as as_estimator
+from ._tree_readers import fed_trees as fed_trees
+from ._trees import LINKS as LINKS
+from ._trees import GuidedBlackBox as GuidedBlackBox
+from ._trees import Trees as Trees
 from ._votes import Votes as Votes

@@ -1,13 +1,13 @@
 """The few forms in which a fitted estimator computes its predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from overparam._typing import Array, Indices, Matrix
+from overparam._typing import Array, Matrix
 from overparam.features import FeatureMap
 from overparam.models._reach import Reach
 
@@ -169,14 +169,6 @@ class BlackBox(Form):
 
 
 @dataclass(frozen=True, eq=False)
-class Trees(BlackBox):
-    """A model that rises with each of its trees. They guide the attack, and prove nothing."""
-
-    trees: Sequence[tuple[Any, Indices]]
-    """Each of scikit-learn's ``tree_`` objects, with the inputs that it sees."""
-
-
-@dataclass(frozen=True, eq=False)
 class Chain(Form):
     """Affine steps, and then a form that is not affine."""
 
@@ -185,6 +177,8 @@ class Chain(Form):
     inputs: Array | None = None
     """What the core receives at the rows that the model was read on. Columns that no attack moves
     may reach it through any steps, so ``front`` alone does not give this."""
+    steps: tuple[Callable[[Any], Any], ...] = ()
+    """The estimator's own functions that ``front`` stands for, which round as ``predict`` does."""
 
     @property
     def is_smooth(self) -> bool:

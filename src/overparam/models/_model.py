@@ -29,6 +29,8 @@ _AFFINE_CHECKS = 3
 _NONLINEAR_CHECKS = 96
 """A wrong kernel shows only at changes of about its width, so many sizes are tried."""
 _PROBES = 256
+_TIE = 1e-6
+"""Affine steps that differ from their slopes by this share of a change have only rounded it."""
 
 
 class Model:
@@ -91,6 +93,15 @@ class Model:
         if isinstance(self.form, Chain) and self.form.inputs is not None:
             return self.form.front, self.form.core, self.form.inputs
         return None, self.form, self.X
+
+    def received(self, values: Array, rows: Indices | None = None) -> Array:
+        """Return the numbers that the estimator's own steps pass the core, for changed rows."""
+        if not isinstance(self.form, Chain) or not self.form.steps:
+            return values
+        table = self.inputs.for_model(values.copy(), rows)
+        for step in self.form.steps:
+            table = step(table)
+        return Inputs(table).X
 
     def predict(self, values: Array, rows: Indices | None = None) -> Array:
         """Return the estimator's predictions for changed versions of ``rows``; by default, of all.
@@ -202,6 +213,10 @@ class Model:
             except ValueError:
                 return False
             after = before + (changes if front is None else changes @ front.slopes.T)
+            if front is not None and not core.is_smooth:
+                # At a jump, the last bit that the estimator's own steps give decides the value.
+                own = self.received(self.X[rows] + changes, rows)
+                after = np.where(np.abs(own - after) <= _TIE * np.abs(after - before), own, after)
             if isinstance(core, Affine):
                 expected = changes @ core.slopes.T
             else:
@@ -291,7 +306,9 @@ def _prediction_function(estimator: Any) -> Callable[[MatrixLike], Any]:
             f"{type(estimator).__name__} is a classifier, and only the errors of regressors are "
             "measured; give a regressor."
         )
-    predict: Callable[[MatrixLike], Any] = getattr(estimator, "predict", estimator)
+    # The `predict` of XGBoost's bare booster takes only its own kind of matrix.
+    name = "inplace_predict" if hasattr(estimator, "inplace_predict") else "predict"
+    predict: Callable[[MatrixLike], Any] = getattr(estimator, name, estimator)
     if isinstance(estimator, type) or not callable(predict):
         raise ValueError(
             f"The model ({type(estimator).__name__}) cannot predict; give a fitted regressor or a "

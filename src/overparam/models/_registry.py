@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -76,6 +76,12 @@ class StepInput:
         """The rows as the step receives them. Earlier steps run only if a reader asks for this."""
         return self.make_table()
 
+    @cached_property
+    def values(self) -> Array:
+        """`table` as floats, with NaN in missing cells and 0 in columns of text."""
+        inputs = _as_inputs(self.table)
+        return inputs.X if inputs.missing is None else np.where(inputs.missing, np.nan, inputs.X)
+
     def read(self, step: Estimator) -> Form:
         """Return the form of a fitted step that receives this input."""
         if step is None or (isinstance(step, str) and step == "passthrough"):
@@ -98,7 +104,7 @@ class StepInput:
             return self.read(last)
         first, rest = transformers[0], [*transformers[1:], last]
         form = replace(self, method="transform").read(first)
-        return self.read_after(form, lambda table: _transform(first, table), rest)
+        return self.read_after(form, partial(_transform, first), rest)
 
     def read_after(
         self, form: Form, apply: Callable[[MatrixLike], MatrixLike], rest: Iterable[Estimator]
@@ -121,10 +127,10 @@ class StepInput:
             return form.feeding(tail, _as_inputs(self.table).X, received.X)
         front = form.anchored(_as_inputs(self.table).X, received.X)
         if isinstance(tail, Chain):
-            return replace(tail, front=front.then(tail.front))
+            return replace(tail, front=front.then(tail.front), steps=(apply, *tail.steps))
         if not received.is_complete:
             raise UnreadableError
-        return Chain(front, tail, received.X)
+        return Chain(front, tail, received.X, (apply,))
 
     def columns(self, taken: Indices) -> "StepInput":
         """Return the input of a step that receives some of these columns."""

@@ -25,7 +25,6 @@ from sklearn import (
     preprocessing,
     random_projection,
     svm,
-    tree,
 )
 
 from overparam._typing import Array, Estimator, Indices, MatrixLike
@@ -37,7 +36,6 @@ from overparam.models._forms import (
     Chain,
     FeatureSum,
     Form,
-    Trees,
     UnreadableError,
 )
 from overparam.models._ratios import Ratio
@@ -50,8 +48,7 @@ from overparam.models._registry import (
     selection,
     stacked,
 )
-
-_TREES = (tree.DecisionTreeRegressor, tree.ExtraTreeRegressor)
+from overparam.models._tree_readers import read_bagged_trees, trees_side_by_side, with_link
 
 # Linear regressors
 
@@ -151,7 +148,7 @@ def _selector(step: Estimator, given: StepInput) -> Form:
     return selection(step.get_support(indices=True), given.n_features)
 
 
-# Kernel machines, random features, networks and trees
+# Kernel machines, random features and networks
 
 
 @register(kernel_ridge.KernelRidge)
@@ -202,20 +199,6 @@ def _random_features(step: Estimator, given: StepInput) -> Form:
     return FeatureSum(step.features_, np.atleast_2d(step.coef_) * step.features_.scale)
 
 
-@register(*_TREES)
-def _tree(step: Estimator, given: StepInput) -> Form:
-    return Trees(step.predict, [(step.tree_, np.arange(given.n_features))])
-
-
-@register(ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
-@register(ensemble.GradientBoostingRegressor, ensemble.AdaBoostRegressor)
-def _forest(step: Estimator, given: StepInput) -> Form:
-    members = step.estimators_
-    members = list(members[:, 0] if isinstance(members, np.ndarray) else members)
-    _require(all(isinstance(member, _TREES) for member in members))
-    return Trees(step.predict, [(member.tree_, np.arange(given.n_features)) for member in members])
-
-
 # Steps made of other steps
 
 
@@ -250,6 +233,8 @@ def _elimination(step: Estimator, given: StepInput) -> Form:
 
 @register(compose.TransformedTargetRegressor)
 def _transformed_target(step: Estimator, given: StepInput) -> Form:
+    if step.inverse_func is not None:
+        return with_link(given.read(step.regressor_), step.inverse_func)
     count = step.transformer_.n_features_in_
     targets = StepInput(lambda: np.ones((1, count)), np.ones(count, dtype=bool), "transform")
     forward = targets.read_affine(step.transformer_).coef
@@ -317,13 +302,14 @@ def _fitted_positions(step: Estimator, given: StepInput) -> pd.Series:
 
 @register(multioutput.MultiOutputRegressor)
 def _one_model_each(step: Estimator, given: StepInput) -> Form:
-    return stacked(map(given.read_affine, step.estimators_))
+    return _side_by_side(step.estimators_, given)
 
 
 @register(ensemble.VotingRegressor)
 def _vote(step: Estimator, given: StepInput) -> Form:
-    members = stacked(map(replace(given, method="predict").read_affine, step.estimators_))
+    members = _side_by_side(step.estimators_, replace(given, method="predict"))
     if given.method == "transform":
+        _require(isinstance(members, Affine))
         return members
     weights = np.ones(len(step.estimators)) if step.weights is None else np.asarray(step.weights)
     weights = weights[[part != "drop" for _, part in step.estimators]]
@@ -344,13 +330,19 @@ def _bag(step: Estimator, given: StepInput) -> Form:
     members: list[tuple[Estimator, Indices]] = list(
         zip(step.estimators_, step.estimators_features_, strict=True)
     )
-    if all(isinstance(member, _TREES) for member, _ in members):
-        return Trees(step.predict, [(member.tree_, seen) for member, seen in members])
+    if hasattr(step.estimators_[0], "tree_"):
+        return read_bagged_trees(step, given)
     slopes: list[Array] = [
         selection(seen, given.n_features).then(given.columns(seen).read_affine(member)).coef
         for member, seen in members
     ]
     return Affine(np.mean(slopes, axis=0))
+
+
+def _side_by_side(members: list[Estimator], given: StepInput) -> Form:
+    forms = [given.read(member) for member in members]
+    affine = [form for form in forms if isinstance(form, Affine)]
+    return stacked(affine) if len(affine) == len(forms) else trees_side_by_side(forms)
 
 
 def _unmoved(n_outputs: int, given: StepInput) -> Affine:
