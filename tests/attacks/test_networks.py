@@ -3,14 +3,15 @@
 import itertools
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from joblib import parallel_config
 from scipy.optimize import linprog
-from scipy.special import softmax
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -21,8 +22,8 @@ from overparam.attacks import Budget, attack
 from overparam.attacks._networks import _Bracket
 from overparam.attacks._search import Extremes
 from overparam.attacks._task import AttackTask
-from overparam.losses import SQUARED_ERROR
-from overparam.models import Layer, Network, Reach, StepInput, read_model, register
+from overparam.losses import MISCLASSIFICATION, SQUARED_ERROR
+from overparam.models import Layer, Network, Reach, read_model, register
 from overparam.models._activations import ACTIVATIONS
 from overparam.models._networks import Precision
 
@@ -239,17 +240,13 @@ def test_a_network_that_is_linear_within_the_threat_is_exact():
     assert found.method == "exact"
 
 
-class Margin(type(SQUARED_ERROR)):
-    floor = 0.0
-
-
 def test_a_floor_is_decided_for_each_row():
     rng = np.random.default_rng(0)
     model = random_network(rng, [2, 12, 12, 1], ["relu", "tanh", "identity"])
     X, threat = rng.normal(size=(30, 2)), Threat(radius=0.3)
     last = model.network.layers[-1]
     last.offsets[:] -= np.quantile(model.predict(X), 0.25)
-    interval = bounded(model, X, np.zeros(30), threat, 1, loss=Margin()).interval
+    interval = bounded(model, X, np.zeros(30), threat, 1, loss=MISCLASSIFICATION).interval
     is_safe = sampled_range(model, X, threat, rng, 300)[0] > 0
     assert 3 < is_safe.sum() < 22
     np.testing.assert_array_equal(interval.lower_bound > 0, is_safe)
@@ -307,11 +304,31 @@ def test_a_single_precision_network_gets_room_for_its_rounding():
     assert interval.lower_bound[0] <= outputs.min() <= outputs.max() <= interval.upper_bound[0]
 
 
-def test_a_classifier_is_read_as_its_logits():
-    X = np.random.default_rng(0).normal(size=(60, 3))
-    model = MLPClassifier((8,), max_iter=5, random_state=0).fit(X, X.argmax(axis=1))
-    form = StepInput(lambda: X, np.ones(3, dtype=bool), "predict").read(model)
-    np.testing.assert_allclose(softmax(form.predict(X), axis=1), model.predict_proba(X))
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_classifier_is_fooled_wherever_a_grid_fools_it(n_classes):
+    X = np.random.default_rng(0).normal(size=(140, 2))
+    labels = (np.arctan2(*X.T) / np.pi * 2 % n_classes).astype(int)
+    network = MLPClassifier((12, 12), solver="lbfgs", max_iter=60, random_state=0)
+    model = make_pipeline(StandardScaler(), network).fit(X[40:], labels[40:])
+    result = audit(model, X[:40], labels[:40], Threat(radius=0.2))
+    steps = np.array([*itertools.product(np.linspace(-0.2, 0.2, 21), repeat=2)])
+    wrong = [(model.predict(X[row] + steps) != labels[row]).any() for row in range(40)]
+    fooled = model.predict(result.X_adv) != labels[:40]
+    assert np.abs(result.X_adv - X[:40]).max() <= 0.2 + 1e-12
+    assert fooled[wrong].all()
+    assert result.risk < result.adversarial_risk == np.mean(fooled) < 1
+    assert result.exact
+
+
+@pytest.mark.parametrize("threat", [Threat(2, 0.4), Threat(radius=0.2) + Threat(1, 0.2)], ids=str)
+def test_a_missing_cell_counts_as_a_frozen_one(threat):
+    network, X, y = fitted(3, (15,))
+    imputer, gaps = SimpleImputer(strategy="constant", fill_value=0.5).fit(X), [True, False, False]
+    result = audit(make_pipeline(imputer, network), np.where(gaps, np.nan, X), y, threat)
+    frozen = threat.map(lambda part: replace(part, scale=[0, 1, 1]))
+    expected = audit(network, np.where(gaps, 0.5, X), y, frozen)
+    assert result.adversarial_risk == pytest.approx(expected.adversarial_risk, rel=1e-3)
+    assert result.adversarial_risk_upper == pytest.approx(expected.adversarial_risk_upper, rel=1e-3)
 
 
 def test_overflow_in_the_relaxation_leaves_a_true_bound():

@@ -344,6 +344,19 @@ def test_scalers_of_inputs_and_targets(activation):
         assert (result.method == "bracket") == (activation is nn.ReLU)
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.GELU])
+def test_logits_give_an_error_rate(activation):
+    module = nn.Sequential(mlp(activation(), outputs=3), nn.BatchNorm1d(3, momentum=1))
+    rows = torch.randn(30, 2)
+    labels = module(rows).argmax(dim=1)
+    model = make_pipeline(StandardScaler(with_mean=False, with_std=False).fit(X), module)
+    result = audit(model, rows, labels, THREAT, task="classify")
+    grid = module.eval()((rows[:, None] + torch.tensor(STEPS).float()).reshape(-1, 2))
+    wrong = (grid.argmax(dim=1).reshape(30, -1) != labels[:, None]).any(dim=1)
+    assert 0 < result.adversarial_risk == wrong.double().mean() < 1
+    assert result.exact == (activation is nn.ReLU)
+
+
 def test_a_target_scaler_that_is_not_affine_leaves_a_search():
     scaler = QuantileTransformer(n_quantiles=3).fit(Y[:, None])
     result = audit(TorchModel(mlp(nn.ReLU(), nn.Sigmoid()), scaler), X, Y, THREAT)

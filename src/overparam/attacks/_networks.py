@@ -43,7 +43,7 @@ _GUESS_STEP, _SETTLING_DEPTH = 0.5, 5
 halved at that depth, and keeps falling, so that the line settles."""
 _MOST_DEPTH = 200
 """By then a region's lines have settled, or its sides are as short as rounding."""
-_CLOSED = 1e-8
+_CLOSED = 1e-10
 """A gap of this share of the output's range is left."""
 _JOINT_STEPS = 30
 """At the default budget. More take little off the gap, so they grow as its square root."""
@@ -117,13 +117,16 @@ class _Prover:
     def _solve_row(self, row: int, x: Array, y: float, z: Array) -> tuple[Array, Array, Mask]:
         first, reach = self.layers[0], self.reach
         start, around = x @ first.weights + first.offsets, Neighbourhood(reach, row, self.metric)
+        gains = self.gains
+        if reach.missing is not None and reach.missing[row].any():
+            gains = reach.pull_back(reach.raw_gradient(first.weights.T) * ~reach.missing[row])
         if reach.is_separable:
-            fall, rise = around.support(-self.gains), around.support(self.gains)
+            fall, rise = around.support(-gains), around.support(gains)
         else:
             rows = np.full(len(start), row)
             fall, rise = (reach.max_shift(sign * first.weights.T, rows) for sign in (-1, 1))
         interval = np.array([start - fall, start + rise])
-        net = reduce(self.layers, self.gains, start, interval, around, jointly=self.work > 0)
+        net = reduce(self.layers, gains, start, interval, around, jointly=self.work > 0)
         intervals = net.intervals[:-1] if self.link is None else net.intervals
         rounding = self.form.rounding(np.abs(x) + self.input_moves, intervals, self.output)
         bracket = _Bracket(self, net, y if self.floor is None else self.floor, z, rounding)

@@ -27,6 +27,7 @@ from overparam.models._forms import Affine, Chain, Form, UnreadableError
 from overparam.models._model import Model, read_model
 from overparam.models._registry import StepInput, measure, register, stacked
 from overparam.models._sklearn import read_support_vectors
+from overparam.models._torch import as_estimator
 from overparam.models._votes import Votes, count_votes
 from overparam.threat import Threat
 
@@ -100,6 +101,7 @@ def read_classifier(
     -------
     Classifier
     """
+    estimator = as_estimator(estimator)
     if isinstance(estimator, type) or not callable(getattr(estimator, "predict", estimator)):
         raise ValueError(
             f"The model ({type(estimator).__name__}) cannot predict; give a fitted classifier or "

@@ -34,10 +34,12 @@ class Precision(NamedTuple):
         """Return the precision that a ``finfo`` of NumPy or PyTorch describes."""
         return cls(float(info.eps), float(info.tiny), float(info.max), operand_eps)
 
-    def sum_error(self, n_terms: Array) -> Array:
-        """Return the share of its terms' sizes that a sum of products can lose, in any order."""
-        steps = (n_terms + _OPERAND_ROUNDINGS) * self.eps / 2 + 2 * self.operand_eps
-        return np.expm1(steps)
+    def sum_error(self, n_terms: Sequence[int]) -> float:
+        """Return the share of the terms' sizes that nested sums of products can lose."""
+        steps = (
+            (count + _OPERAND_ROUNDINGS) * self.eps / 2 + 2 * self.operand_eps for count in n_terms
+        )
+        return float(np.expm1(sum(steps)))
 
     @property
     def tolerance(self) -> float:
@@ -98,15 +100,13 @@ class Network(Form):
         return list(map(_fold, self._runs))
 
     @cached_property
-    def _magnitudes(self) -> list[tuple[Layer, Array, float]]:
-        """For each folded layer: the sizes of its terms and weights, and the share that rounds."""
-        magnitudes = []
+    def _magnitudes(self) -> list[tuple[Layer, Array, Array]]:
+        """For each folded layer: the sizes of its terms and weights, and its sums' lengths."""
+        magnitudes, tiny = [], self.precision.tiny
         for run, layer in zip(self._runs, self.folded, strict=True):
-            tiny = self.precision.tiny
             sizes = [Layer(abs(each.weights), np.abs(each.offsets) + tiny) for each in run]
             n_terms = np.array([(each.weights != 0).sum(axis=0).max() for each in run])
-            share = np.prod(1 + self.precision.sum_error(n_terms)) - 1
-            magnitudes.append((_fold(sizes), np.abs(layer.weights), float(share)))
+            magnitudes.append((_fold(sizes), np.abs(layer.weights), n_terms))
         return magnitudes
 
     @property
@@ -161,7 +161,11 @@ class Network(Form):
         """
         errors, slopes, drift = [], [], np.zeros_like(size)
         for depth, layer in enumerate(self.folded):
-            sizes, weights, share = self._magnitudes[depth]
+            sizes, weights, n_terms = self._magnitudes[depth]
+            # A unit that is off adds an exact zero.
+            share = self.precision.sum_error(
+                [min(n_terms[0], np.count_nonzero(size)), *n_terms[1:]]
+            )
             terms = (size + self.precision.tiny) @ sizes.weights + sizes.offsets
             if not terms.max() * (1 + share) < self.precision.largest:
                 return np.inf

@@ -44,7 +44,7 @@ class _Trace:
     """Kept here, as the module might catch the error."""
 
 
-class _Symbol(torch.Tensor):  # type: ignore[misc, unused-ignore]
+class _Symbol(torch.Tensor):
     """Stands for a table with one row for each input row. ``sample`` has its shape and type."""
 
     trace: _Trace
