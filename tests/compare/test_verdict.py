@@ -3,6 +3,7 @@ import pickle
 import joblib
 import numpy as np
 import pytest
+from pandas.testing import assert_frame_equal
 from scipy.signal import lfilter
 from sklearn.dummy import DummyRegressor
 from sklearn.impute import SimpleImputer
@@ -200,7 +201,10 @@ def test_a_released_checkpoint_gives_the_verdict_of_a_fresh_run(tmp_path):
     (X, y), threat, models = signal(), op.Threat(radius=0.55), {"ridge": Ridge()}
     released_folder(tmp_path, models, X, y, threat, factor=1)
     resumed = op.compare(models, X, y, threat, checkpoint=tmp_path)
-    assert resumed.verdict == op.compare(models, X, y, threat, KFold(5)).verdict
+    fresh = op.compare(models, X, y, threat, KFold(5))
+    assert resumed.verdict == fresh.verdict
+    for part in "held_out", "curve":
+        assert_frame_equal(getattr(resumed, part)(), getattr(fresh, part)())
 
 
 def test_corn_under_a_smooth_drift(cli, public_data):
