@@ -13,17 +13,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from overparam._typing import Estimator, Indices, MatrixLike
+from overparam._typing import Estimator, MatrixLike
 from overparam.splits import FoldPlan
-from overparam.threat import Threat
+from overparam.threat import Threat, samples_of, unseen_samples
 
 _TURNS = 5
 """A single split is fitted this often, so that every sample is held out once."""
-
-
-def samples_of(threat: Threat) -> set[int]:
-    """Return the samples behind a threat's measured parts."""
-    return {sample for part in threat.parts for sample in part.samples or ()}
 
 
 def samples_held(model: Any) -> set[int]:
@@ -74,18 +69,16 @@ class Deal:
         held, scans = samples_held(models) & samples_of(threat), threat.rows_of_samples(X)
         if not held and not scans:
             return cls(plan)
-        parts = [sorted(set(part.samples)) for part in threat.parts if part.samples]
+        free = samples_of(threat) - held - scans.keys()
         if len(plan) == 1 and plan.trains is not None:
-            unmet = zip(parts, _unmet(parts, held, scans, plan.trains[0]), strict=True)
-            turns = min(_TURNS, max(1 if free else len(samples) for samples, free in unmet))
+            turns = min(_TURNS, threat.n_measured)
             plan = replace(plan, tests=plan.tests * turns, trains=plan.trains * turns)
-        unseen, trains, turns = [], {}, _turns(plan)
-        for number in range(len(plan)):
-            train = plan[number].train if scans else np.empty(0, dtype=np.intp)
-            kept = frozenset[int]()
-            for samples, free in zip(parts, _unmet(parts, held, scans, train), strict=True):
-                kept |= free or _in_turn(samples, number, turns, seed)
-            unseen.append(kept)
+        sides = (train for train, _ in plan)
+        unseen = list(unseen_samples(threat, sides, scans, _turns(plan), free=free, seed=seed))
+        if plan.is_one_split and len(set(unseen)) == 1:
+            plan, unseen = replace(plan, tests=plan.tests[:1], trains=[plan[0].train]), unseen[:1]
+        trains = {}
+        for number, ((train, _), kept) in enumerate(zip(plan, unseen, strict=True)):
             # One scan alone shows no difference, so the first may stay.
             met = (np.intersect1d(scans[sample], train)[1:] for sample in kept & scans.keys())
             if len(extra := np.concatenate([train[:0], *met])):
@@ -111,21 +104,6 @@ class Deal:
         return _with_threats(model, cut)
 
 
-def _unmet(
-    parts: list[list[int]], held: set[int], scans: dict[int, Indices], train: Indices
-) -> list[frozenset[int]]:
-    """Return, for each part, the samples that a fold can be scored on and keep all its rows.
-
-    They are those that no fit meets anywhere, and those whose scans the fold leaves out.
-    """
-    trained = set(train.tolist())
-    left_out = {s for s, rows in scans.items() if len(trained.intersection(rows.tolist())) < 2}
-    return [
-        frozenset(s for s in part if s in left_out or (s not in held and s not in scans))
-        for part in parts
-    ]
-
-
 def _turns(plan: FoldPlan) -> int:
     """Return among how many folds the samples are shared out: those of one pass over the rows."""
     is_tested = np.zeros(len(plan.dependence.bundles), dtype=bool)
@@ -134,13 +112,6 @@ def _turns(plan: FoldPlan) -> int:
             return count if count > 1 else min(_TURNS, len(plan))
         is_tested[test] = True
     return len(plan)
-
-
-def _in_turn(samples: list[int], fold: int, turns: int, seed: int) -> frozenset[int]:
-    """Hold each sample out once, in as many turns as there are samples at most; then reshuffle."""
-    turns = min(turns, len(samples))
-    order = np.random.default_rng([seed, fold // turns]).permutation(len(samples))
-    return frozenset(samples[index] for index in order[fold % turns :: turns])
 
 
 def _with_threats(value: Any, change: Callable[[Threat], Threat]) -> Any:

@@ -20,7 +20,7 @@ from overparam.losses import SQUARED_ERROR
 from overparam.solvers import lasso_path, pls_path
 from overparam.solvers.adversarial import PATH_DEPTH, AdversarialFit, TrainingSet, interpolate
 from overparam.splits import Dependence, Fold, split
-from overparam.threat import Threat, check_threat, lp_norm
+from overparam.threat import Threat, check_threat, lp_norm, samples_of, unseen_samples
 
 _WEAKEST_DIRECTION = 1e-6
 """Spectra may hide the signal in directions a million times weaker than the strongest."""
@@ -181,17 +181,9 @@ def fold_threats(threat: Threat, X: Array, folds: Sequence[Fold]) -> list[tuple[
     """
     if threat.n_measured < 2:
         return [(threat, threat)] * len(folds)
-
-    def samples(threat: Threat) -> set[int]:
-        return {sample for part in threat.parts for sample in part.samples or ()}
-
-    rows, found = threat.rows_of_samples(X), []
-    for (train, _), (seen, unseen) in zip(folds, threat.deal(len(folds)), strict=True):
-        if own := {sample for sample, scans in rows.items() if not np.isin(scans, train).any()}:
-            held = own | (samples(unseen) - rows.keys())
-            seen, unseen = threat.of_samples(samples(threat) - held), threat.of_samples(held)
-        found.append((seen, unseen))
-    return found
+    trains, everything = (train for train, _ in folds), samples_of(threat)
+    unseen = unseen_samples(threat, trains, threat.rows_of_samples(X), len(folds))
+    return [(threat.of_samples(everything - each), threat.of_samples(each)) for each in unseen]
 
 
 def _fold_risks(shared: tuple[Any, ...], piece: tuple[Fold, tuple[Threat, Threat]]) -> list[Array]:

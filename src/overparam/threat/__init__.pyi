@@ -10,3 +10,5 @@ from ._threat import Threat as Threat
 from ._threat import check_threat as check_threat
 from ._threat import common_norm as common_norm
 from ._threat import distinct_labels as distinct_labels
+from ._unseen import samples_of as samples_of
+from ._unseen import unseen_samples as unseen_samples
