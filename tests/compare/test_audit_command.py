@@ -36,10 +36,11 @@ def audit(cli, *options, file="train.csv"):
 def test_the_default_run_recommends_and_writes_coefficients_in_the_files_units(cli, table):
     run = cli("audit", "train.csv", "--target", "y", "--repeats", 1, "--jobs", 1)
     assert run.status == 0
-    best = re.search(r"Use the (\S+) model: .* cannot tell the \1 model apart from", run.out)[1]
+    best = re.search(r"Use the (\S+) model, .* cannot tell the \1 model apart from", run.out)[1]
     written = pd.read_csv("overparam-audit/coefficients.csv", index_col=0)
     assert written.columns[0] == best
-    assert set(written) == {"mean", "min-norm", "ridge", "lasso", "pls", "adversarial"}
+    linear = {"mean", "min-norm", "ridge", "lasso", "pls", "ordinary-pls", "adversarial"}
+    assert set(written) == linear
     assert_allclose(written["min-norm"], [table[1].intercept_, *table[1].coef_])
     page = Path("overparam-audit/report.html").read_text(encoding="utf-8")
     assert f"Use the {best} model" in page
@@ -50,7 +51,7 @@ def test_the_chart_shows_each_models_worst_case_at_the_radius(cli, table, monkey
     figures, save = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: (figures.append(f), save(f, *a, **k)))
     models = audit(cli, *FAST, "--radius", "9%", "--out", "out")["models"]
-    lines = {line.get_label(): line.get_data() for line in figures[0].axes[0].lines}
+    lines = {line.get_label(): line.get_data() for line in figures[1].axes[0].lines}
     for model in models:
         assert np.interp(9, *lines[model["name"]]) == pytest.approx(model["adversarial_rmse"])
     page = Path("out/report.html").read_text(encoding="utf-8")
@@ -61,7 +62,8 @@ def test_a_saved_audit_opens(cli, table):
     found = audit(cli, *FAST, "--radius", "1%", "--radius", "9%", "--out", "out")
     saved = load("out")
     for each, printed in zip(saved.tables, [found, *found["other_threats"]], strict=True):
-        assert list(each["adversarial_risk"]) == [m["adversarial_risk"] for m in printed["models"]]
+        risks = {model["name"]: model["adversarial_risk"] for model in printed["models"]}
+        assert list(each["adversarial_risk"].items()) == sorted(risks.items(), key=lambda x: x[1])
     assert_allclose(saved.coefficients[1]["min-norm"], [table[1].intercept_, *table[1].coef_])
 
 
@@ -200,7 +202,9 @@ def test_nothing_of_another_run_or_of_the_user_is_overwritten(cli, table):
         (("--freeze", "a,b,c,d"), "Every column"),
         (("--drift", "offset", "--max-features", 2), "one of them"),
         (("--radii", "train.csv"), "no table of radii"),
-        (("--target", "a"), "one target"),
+        (("--preprocess", "smooth"), "snv"),
+        (("--preprocess", "savgol:15:2"), "15"),
+        (("--budget", "0"), "above 0"),
     ],
 )
 def test_bad_input(cli, table, options, message):

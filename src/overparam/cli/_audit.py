@@ -1,7 +1,10 @@
-"""``overparam audit``: which linear model to ship for a table."""
+"""``overparam audit``: which model to ship for a table."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import groupby, product
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,7 +24,7 @@ from overparam.cli._table_options import TableOptions
 from overparam.cli._threat_options import ThreatOptions
 
 if TYPE_CHECKING:
-    from overparam.report import Assessment, Finding
+    from overparam.report import Finding, TableAudit
 
 
 _option = options_of("Comparison")
@@ -35,14 +38,33 @@ class ModelName(StrEnum):
     RIDGE = "ridge"
     LASSO = "lasso"
     PLS = "pls"
+    ORDINARY_PLS = "ordinary-pls"
     ADVERSARIAL = "adversarial"
+    BOOSTING = "boosting"
+    FOREST = "forest"
+
+
+_ON_REQUEST = (ModelName.BOOSTING, ModelName.FOREST)
+_TARGET = attrgetter("target")
 
 
 @dataclass(frozen=True)
 class AuditOptions:
     model: Annotated[
         list[ModelName] | None,
-        _option(f"{', '.join(ModelName)}. Repeatable. Default: all.", "NAME", case_sensitive=False),
+        _option(
+            f"{', '.join(ModelName)}. Repeatable. Default: all but boosting and forest.",
+            "NAME",
+            case_sensitive=False,
+        ),
+    ] = None
+    preprocess: Annotated[
+        list[str] | None,
+        _option(
+            "For spectra: snv, msc, detrend[:ORDER] or savgol[:WINDOW:ORDER:DERIVATIVE]. "
+            "Repeatable, in order. The attack is on the raw spectrum.",
+            "STEP",
+        ),
     ] = None
     cv: Annotated[
         str | None,
@@ -58,8 +80,14 @@ class AuditOptions:
     shuffle: Annotated[
         bool, _option("Shuffle even rows that depend on their neighbours.", flag="--shuffle")
     ] = False
+    budget: Annotated[
+        float,
+        _option("Multiplies the work spent on proving the worst case of trees.", "FACTOR"),
+    ] = 1.0
 
     def __post_init__(self) -> None:
+        if not 0 < self.budget < math.inf:
+            raise ValueError(f"--budget {self.budget:g} is not valid; use a number above 0.")
         if self.cv in ("loo", "time"):
             if self.repeats or self.shuffle:
                 given = "--repeats" if self.repeats else "--shuffle"
@@ -67,26 +95,31 @@ class AuditOptions:
         elif self.cv is not None and not (self.cv.isdecimal() and int(self.cv) >= 2):
             raise ValueError(f"--cv {self.cv} is not known; use a number from 2 up, loo or time.")
 
-    def assessment(self, data: TableOptions, seed: int, folder: Path | None) -> "Assessment":
-        """Read the files, and plan the comparison."""
-        from overparam.report import Assessment
+    def plan(self, data: TableOptions, seed: int, folder: Path | None) -> "TableAudit":
+        """Read the files, and plan the comparisons."""
+        from overparam.preprocessing import parse_steps
+        from overparam.report import Lineup, TableAudit
         from overparam.store import Checkpoint
 
+        steps = parse_steps(self.preprocess) if self.preprocess else ()
         table = data.load()
         test = data.load_test(table)
         if test is not None and (self.repeats or self.cv not in (None, "time")):
             raise ValueError("--test gives the test rows; leave out --cv and --repeats.")
-        # A folder keeps the folds that it was started with.
+        # A folder keeps the default models and the folds that it was started with.
         started = (folder and Checkpoint.stored_settings(folder)) or {}
-        return Assessment(
+        usual = [name for name in ModelName if name not in _ON_REQUEST]
+        earlier = [name for name in usual if name != ModelName.ORDINARY_PLS]
+        chosen = self.model or (earlier if started.get("Models") == ", ".join(earlier) else usual)
+        was_shuffled = table.y.ndim == 1 and "shuffled" in str(started.get("Tuned"))
+        names = [str(name) for name in ModelName if name in chosen]
+        return TableAudit(
             table,
             test,
-            [str(model) for model in ModelName if model in (self.model or ModelName)],
+            Lineup(names, steps, standardize=data.scale, imputation=str(data.missing)),
             cv=int(self.cv) if self.cv and self.cv.isdecimal() else self.cv,
             repeats=self.repeats,
-            shuffle=self.shuffle or "shuffled" in str(started.get("Tuned")),
-            standardize=data.scale,
-            imputation=str(data.missing),
+            shuffle=self.shuffle or was_shuffled,
             seed=seed,
         )
 
@@ -94,26 +127,35 @@ class AuditOptions:
 def audit(
     data: TableOptions, options: AuditOptions, threat: ThreatOptions, run: RunOptions
 ) -> None:
-    """Compare linear models on clean and worst-case error, and recommend one."""
-    from overparam.report import Finding, claim_folder, write_report
+    """Compare models on clean and worst-case error, recommend one, and save it."""
+    from overparam.report import claim_folder, with_model, write_report
 
     with run.folder("audit") as folder:
-        assessment = options.assessment(threat.reading(data), run.seed, folder)
-        table, findings = assessment.table, []
-        checkpoint = None if folder is None else claim_folder(folder, assessment, threat.for_table)
-        for each, words, _, _, unit in threat.stated(table):
+        plan = options.plan(threat.reading(data), run.seed, folder)
+        checkpoint, findings, written = None, [], []
+        if folder is not None:
+            threat = _as_started(threat, plan, folder)
+            checkpoint = claim_folder(folder, plan, threat.for_table(plan.filled_table))
+        threats = threat.stated(plan.table)
+        for assessment, each in product(plan.assessments, threats):
             with run.cluster(), progress_bar("Comparing") as progress:
-                comparison = assessment.compare(
-                    each, n_jobs=run.jobs, checkpoint=checkpoint, progress=progress
+                finding = assessment.compare(
+                    each,
+                    budget=options.budget,
+                    n_jobs=run.jobs,
+                    checkpoint=checkpoint,
+                    progress=progress,
                 )
-                fits = {} if folder is None else assessment.refit(comparison, n_jobs=run.jobs)
-            findings.append(Finding(words, unit, comparison, fits, table))
-        written = [] if folder is None else write_report(folder, findings, assessment)
+                findings.append(
+                    finding if folder is None else assessment.refit(finding, n_jobs=run.jobs)
+                )
+        if folder is not None:
+            findings, model = with_model(plan, findings)
+            written = write_report(folder, plan, findings, model)
     if run.json:
-        first, *others = map(_as_json, findings)
-        shape = {"n_samples": len(table.X), "n_features": table.X.shape[1]}
-        more = {"other_threats": others} if others else {}
-        say_json(shape | {"target": table.target_names[0]} | first | more)
+        first, *others = (_target_as_json(list(own)) for _, own in groupby(findings, _TARGET))
+        shape = {"n_samples": len(plan.table.X), "n_features": plan.table.X.shape[1]}
+        say_json(shape | first | ({"other_targets": others} if others else {}))
     else:
         for finding in findings:
             _say_finding(finding)
@@ -123,14 +165,33 @@ def audit(
         raise typer.Exit(SOME_FITS_FAILED)
 
 
+def _as_started(threat: ThreatOptions, plan: "TableAudit", folder: Path) -> ThreatOptions:
+    """Return the options under which a folder of release 0.1, which knew no markers, goes on."""
+    from overparam.store import Checkpoint
+
+    if not (started := Checkpoint.stored_settings(folder)) or threat.continuous:
+        return threat
+    for options in (threat, replace(threat, continuous=True)):
+        if plan.digest(options.for_table(plan.filled_table)) in started.values():
+            return options
+    return threat
+
+
+def _target_as_json(findings: list["Finding"]) -> dict[str, Any]:
+    first, *others = map(_as_json, findings)
+    return {"target": findings[0].target} | first | ({"other_threats": others} if others else {})
+
+
 def _as_json(finding: "Finding") -> dict[str, Any]:
     comparison = finding.comparison
     return {
-        "threat": finding.words,
+        "threat": finding.threat.words,
+        "threat_origin": finding.threat.origin,
         "assessed": comparison.assessment,
         "recommended": comparison.recommended or str(ModelName.MEAN),
         "beats_mean": comparison.beats_baseline,
         "tied": comparison.tied,
+        "advice_radii": comparison.advice_radii,
         "verdict": comparison.verdict,
         "failed": comparison.failures,
         "models": comparison.table.reset_index(names="name").to_dict("records"),
@@ -138,9 +199,11 @@ def _as_json(finding: "Finding") -> dict[str, Any]:
 
 
 def _say_finding(finding: "Finding") -> None:
-    comparison = finding.comparison
+    from overparam.report import summarise
+
+    comparison, summary = finding.comparison, summarise(finding)
     say(f"\n{comparison.loss.label} of {finding.target}, assessed {comparison.assessment}.")
-    say(f"The worst case is exact, with {finding.words}.")
+    say(f"{finding.evidence} {summary.assumption}".rstrip())
     headings = ["Model", "Clean", "Worst\ncase", "Above the best\n(95% interval)", ""]
     say_table(headings, finding.lines, "<>>")
-    say(f"{comparison.verdict}\n")
+    say(f"{comparison.verdict} {summary.interval}".rstrip() + "\n")

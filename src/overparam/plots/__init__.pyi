@@ -4,6 +4,8 @@ from ._audit import plot_intervals as plot_intervals
 from ._audit import plot_margins as plot_margins
 from ._audit import plot_radius_curve as plot_radius_curve
 from ._audit import plot_radius_curves as plot_radius_curves
+from ._calibration import plot_predictions as plot_predictions
+from ._calibration import plot_spectral_coefficients as plot_spectral_coefficients
 from ._curve import CurveFigure as CurveFigure
 from ._dynamics import plot_narx_curve as plot_narx_curve
 from ._dynamics import plot_simulation as plot_simulation
@@ -17,6 +19,7 @@ from ._style import MARKERS as MARKERS
 from ._style import PALETTE as PALETTE
 from ._style import THRESHOLD_LINE as THRESHOLD_LINE
 from ._style import VERMILION as VERMILION
+from ._style import add_fallback_fonts as add_fallback_fonts
 from ._style import figure_files as figure_files
 from ._style import figure_names as figure_names
 from ._style import figure_of as figure_of

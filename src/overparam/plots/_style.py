@@ -87,7 +87,7 @@ def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
 
     figure, files = figure_of(ax), {}
     try:
-        _add_fallback_fonts(figure)
+        add_fallback_fonts(figure)
         # Journals reject the Type 3 fonts that PDF files get by default.
         with pyplot.rc_context({"pdf.fonttype": 42}):
             for suffix in _FORMATS:
@@ -100,7 +100,7 @@ def figure_files(ax: "Axes", stem: str) -> dict[str, bytes]:
     return files
 
 
-def _add_fallback_fonts(figure: "Figure") -> None:
+def add_fallback_fonts(figure: "Figure") -> None:
     """Give text that its font cannot draw, such as Chinese, an installed font that can."""
     from matplotlib import font_manager
     from matplotlib.text import Text

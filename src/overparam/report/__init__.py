@@ -1,7 +1,18 @@
 """The assessment behind ``overparam audit``, and its page."""
 
-from overparam.report._assessment import Assessment
+from overparam.report._assessment import TableAudit
 from overparam.report._finding import Finding
-from overparam.report._page import SavedAudit, claim_folder, write_report
+from overparam.report._folder import SavedAudit, claim_folder, with_model, write_report
+from overparam.report._lineup import Lineup
+from overparam.report._summary import summarise
 
-__all__ = ["Assessment", "Finding", "SavedAudit", "claim_folder", "write_report"]
+__all__ = [
+    "Finding",
+    "Lineup",
+    "SavedAudit",
+    "TableAudit",
+    "claim_folder",
+    "summarise",
+    "with_model",
+    "write_report",
+]

@@ -1,18 +1,18 @@
-"""The linear models of an audit as pipelines on a table's raw columns, and the folds for them."""
+"""How the models of an audit are tuned and compared on a table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import joblib
 import numpy as np
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
 
 from overparam._rounding import is_constant
-from overparam._typing import Estimator, MatrixLike
-from overparam.auditing import Comparison, compare, fitted_copy
-from overparam.estimators import AdversarialRegressorCV, TunedRegressor
+from overparam._typing import Array, Estimator, MatrixLike
+from overparam.auditing import compare, fitted_copy
 from overparam.jobs import Progress, run_pieces
+from overparam.report._finding import Finding, ThreatInWords
+from overparam.report._lineup import Lineup
 from overparam.splits import Dependence, Folds, deal_folds, label_duplicates, plan_folds
 from overparam.store import Checkpoint
 from overparam.tables import Table
@@ -20,31 +20,26 @@ from overparam.threat import Threat
 
 REPEATS, FEW_ROWS = 3, 500
 """On up to this many rows, the luck of one shuffle can decide between models."""
-_UNTUNED = frozenset({"mean", "min-norm"})
 
 
-class Assessment:
-    """How some linear models are tuned and compared on a table.
+class TableAudit:
+    """An `Assessment` for each of a table's targets.
 
     Parameters
     ----------
     table : Table
     test : Table or None
         Rows to assess on, in place of cross-validation.
-    names : sequence of str
-        ``"adversarial"``, or families of `TunedRegressor`.
+    lineup : Lineup
     cv : int, "loo", "time" or None
     repeats : int or None
     shuffle : bool
         Shuffle even rows that depend on their neighbours in time.
-    standardize : bool
-        Whether the models see each column divided by its standard deviation.
-    imputation : {"mean", "median"}
-        What fills the table's missing cells, from each fold's training rows.
     seed : int
 
     Attributes
     ----------
+    assessments : list of Assessment
     settings : dict
         All of that in words.
     """
@@ -53,18 +48,76 @@ class Assessment:
         self,
         table: Table,
         test: Table | None,
-        names: Sequence[str],
+        lineup: Lineup,
         *,
         cv: int | str | None,
         repeats: int | None,
         shuffle: bool,
-        standardize: bool,
-        imputation: str,
         seed: int,
     ) -> None:
-        _check_target(table)
-        self.table, self.test, self.names, self.seed = table, test, names, seed
-        self._standardize, self._imputation = standardize, imputation
+        self.table, self.test, self.lineup, self.seed = table, test, lineup, seed
+        for each in filter(None, (table, test)):
+            lineup.check(each)
+        options: dict[str, Any] = {"cv": cv, "repeats": repeats, "shuffle": shuffle, "seed": seed}
+        self.assessments = [
+            Assessment(_one_target(table, k), test and _one_target(test, k), lineup, **options)
+            for k in range(len(table.target_names))
+        ]
+        self.repeats = max(each.repeats for each in self.assessments)
+        tuned = "; or ".join(dict.fromkeys(each.tuning for each in self.assessments))
+        settings = {
+            "Models": ", ".join(lineup.names),
+            "Assessed": str(cv or Folds.count) if test is None else "test file",
+            "Tuned": tuned and f"for worst-case error, on {tuned} of the training rows",
+            "Preprocessing": ", then ".join(lineup.steps),
+            "Scaling": "each column over its standard deviation" if lineup.standardize else "none",
+            "Seed": str(seed),
+        }
+        self.settings = {name: text for name, text in settings.items() if text}
+
+    @property
+    def filled_table(self) -> Table:
+        """The table with its gaps filled, by which a folder knows its run."""
+        return replace(self.table, X_raw=self.table.X)
+
+    def digest(self, threats: Sequence[Threat]) -> str:
+        """Return the checkpoint's hash of the data and threats, in the units the models fit in."""
+        table, test = self.filled_table, self.test
+        units = table.scales if self.lineup.standardize else np.ones(table.X.shape[1])
+        X, y = table.X, table.y
+        groups = None if table.group_labels is None else table.groups
+        if test is not None:
+            X, y = np.r_[X, test.X], np.r_[y, test.y]
+            groups = (
+                groups if groups is None else np.r_[groups, len(groups) + label_duplicates(test.X)]
+            )
+        described = [_in_units(threat, units).to_dict() for threat in threats]
+        return str(joblib.hash((X / units, y, groups, units, table.feature_names, described)))
+
+
+class Assessment:
+    """The folds on which a lineup is tuned and compared, for a table with one target.
+
+    The parameters are those of `TableAudit`.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        test: Table | None,
+        lineup: Lineup,
+        *,
+        cv: int | str | None,
+        repeats: int | None,
+        shuffle: bool,
+        seed: int,
+    ) -> None:
+        if is_constant(table.y[:, None]).all():
+            raise ValueError(
+                f"{table.target_names[0]!r} has the same value in every row, so there is nothing "
+                "to predict; name another --target."
+            )
+        self.table, self.test, self.lineup, self.seed = table, test, lineup, seed
         self._X, self._y, self._groups = _stacked(table, test)
         self._training = Dependence(table.X_raw, table.y, table.group_labels, table.times)
         order = "time" if cv == "time" else "shuffled" if shuffle else "auto"
@@ -82,78 +135,52 @@ class Assessment:
             self._times = np.r_[table.times, test.times] if is_dated else None
             sides = self._rows, np.arange(len(table.X), len(self._X))
             self._plan = plan_folds([sides], self._X, self._y, self._groups, times=self._times)
-        self.settings = {
-            "Models": ", ".join(names),
-            "Assessed": str(cv or Folds.count) if test is None else "test file",
-        }
-        self._inner = None if _UNTUNED.issuperset(names) else self._plan_tuning()
-        self.settings |= {
-            "Scaling": "each column over its standard deviation" if standardize else "none",
-            "Seed": str(seed),
-        }
+        self._inner = self._plan_tuning() if lineup.needs_tuning else None
 
-    def pipelines(self, threat: Threat) -> dict[str, Estimator]:
-        """Return the unfitted models, each set to tune itself for its worst case."""
-        deviations = self.table.deviations
-        scale = deviations if self._standardize else 1.0 * (deviations > 0)
-        steps = []
-        if np.isnan(self._X).any():
-            steps.append(SimpleImputer(strategy=self._imputation, keep_empty_features=True))
-        return {
-            name: make_pipeline(
-                *steps,
-                AdversarialRegressorCV(threat, cv=self._inner)
-                if name == "adversarial"
-                else TunedRegressor(name, threat, self._inner, scale),
-            )
-            for name in self.names
-        }
+    @property
+    def tuning(self) -> str:
+        """The inner folds in words; empty if nothing is tuned."""
+        order = "time-ordered" if self._in_time else "shuffled"
+        return f"{self._inner.count} {order} folds" if self._inner else ""
 
     def compare(
-        self, threat: Threat, *, n_jobs: int, checkpoint: Checkpoint | None, progress: Progress
-    ) -> Comparison:
+        self,
+        threat: ThreatInWords,
+        *,
+        budget: float,
+        n_jobs: int,
+        checkpoint: Checkpoint | None,
+        progress: Progress,
+    ) -> Finding:
         """Return the held-out errors of the models under a threat on the raw columns."""
-        return compare(
-            self.pipelines(threat),
+        comparison = compare(
+            self._pipelines(threat.threat),
             self._X,
             self._y,
-            threat,
+            threat.threat,
             self._plan,
             groups=self._groups,
             times=self._times,
             seed=self.seed,
+            budget=budget,
             n_jobs=n_jobs,
             checkpoint=checkpoint,
             progress=progress,
         )
+        return Finding(threat, comparison, self.table, self.test)
 
-    def refit(self, comparison: Comparison, *, n_jobs: int) -> dict[str, Estimator]:
-        """Tune and fit each model of a comparison on all the rows of the training table."""
-        pipelines, rows = self.pipelines(comparison.threat), self._rows
+    def refit(self, finding: Finding, *, n_jobs: int) -> Finding:
+        """Tune and fit each model of a finding on all the rows of the training table."""
+        pipelines, rows = self._pipelines(finding.threat.threat), self._rows
         shared = self.table.X_raw[rows], self.table.y[rows], self._training.bundles[rows]
-        models = [pipelines[name] for name in comparison.errors]
+        names = list(finding.comparison.errors)
+        models = [pipelines[name] for name in names]
         fits = run_pieces(_fit, shared, models, n_jobs=n_jobs, prefer="processes")
-        return dict(zip(comparison.errors, fits, strict=True))
+        return replace(finding, fits=dict(zip(names, fits, strict=True)))
 
-    def digest(self, table: Table, threats: Sequence[Threat]) -> str:
-        """Return the checkpoint's hash of the data and threats, in the units the models fit in."""
-        ones = np.ones(self._X.shape[1])
-        units = table.scales if self._standardize else ones
-        X = table.X if self.test is None else np.r_[table.X, self.test.X]
-        described = []
-        for threat in threats:
-            if len(threat.parts) > 1 or threat.is_bounded:
-                described.append(threat.to_dict())
-                continue
-            scale = (ones if threat.scale is None else threat.scale) / units
-            is_plain = np.allclose(scale, 1, rtol=1e-12, atol=0)
-            options: dict[str, Any] = {"basis": threat.basis, "max_features": threat.max_features}
-            seen = Threat(threat.p, threat.radius, scale=None if is_plain else scale, **options)
-            described.append(seen.to_dict())
-        groups = None if table.group_labels is None else table.groups
-        if groups is not None and self.test is not None:
-            groups = np.r_[groups, len(groups) + label_duplicates(self.test.X)]
-        return str(joblib.hash((X / units, self._y, groups, units, table.feature_names, described)))
+    def _pipelines(self, threat: Threat) -> dict[str, Estimator]:
+        has_gaps = bool(np.isnan(self._X).any())
+        return self.lineup.pipelines(self.table, threat, self._inner, has_gaps=has_gaps)
 
     def _plan_tuning(self) -> Folds:
         """Return the inner folds: as many as the smallest training set of the outer ones allows."""
@@ -169,23 +196,24 @@ class Assessment:
                 f"A fold would train on {fewest} of the {rows.noun}, too few to tune on; give more "
                 f"data or {folds}, or use --model min-norm, which needs no tuning."
             )
-        order = "time-ordered" if self._in_time else "shuffled"
-        self.settings["Tuned"] = (
-            f"for worst-case error, on {count} {order} folds of the training rows"
-        )
         return Folds(count, order="time" if self._in_time else "shuffled", seed=self.seed)
 
 
-def _check_target(table: Table) -> None:
-    if len(table.target_names) > 1:
-        raise ValueError(
-            "An audit recommends a model for one target; give one --target, and --drop the others."
-        )
-    if is_constant(table.y[:, None]).all():
-        raise ValueError(
-            f"{table.target_names[0]!r} has the same value in every row, so there is nothing "
-            "to predict; name another --target."
-        )
+def _one_target(table: Table, position: int) -> Table:
+    if len(table.target_names) == 1:
+        return table
+    y = np.ascontiguousarray(table.y[:, position])
+    return replace(table, y=y, target_names=(table.target_names[position],))
+
+
+def _in_units(threat: Threat, units: Array) -> Threat:
+    """Return the threat on ``X / units``, without a scale that is 1 but for rounding."""
+
+    def tidied(part: Threat) -> Threat:
+        is_plain = part.scale is None or np.allclose(part.scale, 1, rtol=1e-12, atol=0)
+        return replace(part, scale=None) if is_plain else part
+
+    return threat.in_units(units).map(tidied)
 
 
 def _stacked(table: Table, test: Table | None) -> tuple[MatrixLike, MatrixLike, MatrixLike]:

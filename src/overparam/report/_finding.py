@@ -1,21 +1,50 @@
 """One comparison, in the words and units of the user's file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from overparam._text import format_number
-from overparam._typing import DataFrame, Estimator
+from overparam._text import format_number, join_words
+from overparam._typing import Array, DataFrame, Estimator
+from overparam.attacks import attack
 from overparam.auditing import Comparison
+from overparam.losses import SAME_RISK
 from overparam.models import Affine, read_model
-from overparam.tables import Table, count
+from overparam.report._lineup import final_estimator
+from overparam.tables import Table
+from overparam.threat import Threat
 
+LEVEL = 0.95
+"""That of the prediction interval which a report states."""
 _CHECKED_ROWS = 8
 """A wrong slope shows at any row, so a few are enough to check a form."""
+_ATTACKED_ROWS = 50
+"""So many rows show which columns drive a model whose worst change differs from row to row."""
+_LARGE_ERROR = 6.0
+"""In median errors, which outliers cannot raise to hide each other. It is 4 normal deviations."""
+
+
+class ThreatInWords(Protocol):
+    """A threat, with what a reader must be told about it."""
+
+    @property
+    def threat(self) -> Threat: ...
+
+    @property
+    def words(self) -> str:
+        """They can follow "with"."""
+
+    @property
+    def origin(self) -> str:
+        """``"assumed"``, ``"given"`` or ``"measured"``."""
+
+    @property
+    def radius_unit(self) -> str:
+        """``"%"``, nothing for the file's units, or words for multiples of the threat's radius."""
 
 
 class Line(NamedTuple):
@@ -29,93 +58,210 @@ class Line(NamedTuple):
 
 
 class Driver(NamedTuple):
-    """A column, its share of the largest shift, and its coefficient in the file's units."""
+    """A column, its share of the added error, and its coefficient if the model has one."""
 
     name: str
     share: float
-    coefficient: float
+    coefficient: float | None
+
+
+class Coefficients(NamedTuple):
+    """A linear model, on the file's columns or on what nonlinear preprocessing makes of them."""
+
+    intercept: float
+    coef: Array
+    is_raw: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """A comparison under one threat, and its pipelines refitted to the whole table."""
+    """A comparison for one target under one threat, and its pipelines refitted to all rows.
 
-    words: str
-    radius_unit: str
-    """``"%"``, nothing for the file's units, or words for multiples of the threat's radius."""
+    Attributes
+    ----------
+    table, test : Table
+        With this target alone. ``test`` is None under cross-validation.
+    fits : dict
+        Empty if nothing is to be saved, and then the next two are None.
+    half_width : float
+        That of the recommended model's prediction interval at `LEVEL`.
+    unusual_inputs : DataFrame
+        As in `saved.BuiltModel`.
+    """
+
+    threat: ThreatInWords
     comparison: Comparison
-    fits: dict[str, Estimator]
     table: Table
+    test: Table | None
+    fits: dict[str, Estimator] = field(default_factory=dict)
+    half_width: float | None = None
+    unusual_inputs: DataFrame | None = None
 
     @property
     def target(self) -> str:
         return self.table.target_names[0]
 
     @property
-    def radius_factor(self) -> float:
-        """What turns a radius into `radius_unit`."""
-        return {"": 1.0, "%": 100.0}.get(self.radius_unit) or 1 / self.comparison.threat.radius
+    def has_model(self) -> bool:
+        """Whether the advice is something else than the mean."""
+        return self.comparison.recommended not in (None, "mean")
+
+    @property
+    def featured(self) -> str:
+        """The model that the report describes: the recommended one, or else the closest."""
+        comparison = self.comparison
+        if self.has_model:
+            return str(comparison.recommended)
+        return next((name for name in comparison.standings if name != "mean"), "mean")
+
+    # Errors and radii as text
+
+    @property
+    def baseline_error(self) -> str:
+        return self._as_text(self.comparison.baseline_risk)
+
+    def clean_error(self, name: str) -> str:
+        return self._as_text(self._figures.loc[name, "risk"])
+
+    def worst_error(self, name: str) -> str:
+        """Return a model's worst case, in words that say how well it is known."""
+        row = self._figures.loc[name]
+        attained, bound = map(self._as_text, row[["adversarial_risk", "adversarial_risk_upper"]])
+        if math.isinf(row["adversarial_risk_upper"]):
+            return f"at least {attained}"
+        return attained if attained == bound else f"{attained} to {bound}"
+
+    @property
+    def evidence(self) -> str:
+        """A sentence on how well the worst cases are known, and for which threat."""
+        kinds, words = self._figures["evidence"], self.threat.words
+        if (kinds == "exact").all():
+            return f"The worst case is exact, with {words}."
+        known = [
+            f"{how} for {join_words(kinds.index[kinds == kind])}"
+            for kind, how in {
+                "exact": "exact",
+                "bracketed": "bracketed, between an attack and a proven bound,",
+                "at least": "at least as shown",
+            }.items()
+            if (kinds == kind).any()
+        ]
+        return f"With {words}, the worst case is {'; '.join(known)}."
 
     @property
     def lines(self) -> list[Line]:
         """The ranking, best first."""
-        table, key = self.comparison.table, self.comparison.loss.key
+        table, key = self._figures, self.comparison.loss.key
         lines = []
         for name, standing in self.comparison.standings.items():
-            row, excess = table.loc[name], ""
+            excess = ""
             if standing != "best":
-                ends = (row[f"{key}_difference{end}"] for end in ("", "_low", "_high"))
+                ends = (table.loc[name, f"{key}_difference{end}"] for end in ("", "_low", "_high"))
                 excess = "{} ({} to {})".format(*(format_number(end, 2) for end in ends))
-            errors = format_number(row[key]), format_number(row[f"adversarial_{key}"])
+            errors = self.clean_error(name), self.worst_error(name)
             lines.append(Line(name, *errors, excess, standing if len(table) > 1 else ""))
         return lines
 
-    @cached_property
-    def forms(self) -> dict[str, Affine]:
-        """What each pipeline computes from the raw columns, best first."""
-        forms = {}
-        for name in self.comparison.standings:
-            form = read_model(self.fits[name], self.table.X[:_CHECKED_ROWS]).form
-            assert isinstance(form, Affine)
-            forms[name] = form
-        return forms
-
     @property
-    def coefficients(self) -> DataFrame:
-        """The intercept and coefficients in the file's units; a column per model, best first."""
-        columns = {name: np.r_[form.intercept, form.coef[0]] for name, form in self.forms.items()}
-        return pd.DataFrame({"feature": ["(intercept)", *self.table.feature_names]} | columns)
+    def radius_factor(self) -> float:
+        """What turns a radius into the threat's ``radius_unit``."""
+        factors = {"": 1.0, "%": 100.0}
+        return factors.get(self.threat.radius_unit) or 1 / self.comparison.threat.radius
 
-    @property
-    def drivers(self) -> list[Driver]:
-        """The columns through which the threat moves the best model, largest first."""
-        coef = self.forms[self.comparison.best].coef[0]
-        added = np.abs(coef * self.comparison.threat.attack(coef))
-        shares = added / (added.sum() or 1.0)
-        order = np.argsort(-added, kind="stable")[: np.count_nonzero(added)].tolist()
-        return [Driver(self.table.feature_names[j], shares[j], coef[j]) for j in order]
+    def radius_range(self, low: float, high: float) -> str:
+        """Return a range of radii as words that can follow "for"."""
+        first, last = map(self._radius_as_text, (low, high))
+        units = {"%": " of a standard deviation", "": ""}
+        unit = units.get(self.threat.radius_unit, " that size")
+        if math.isinf(high):
+            return f"input errors from {first}{unit} upwards" if low else "any input error"
+        return f"input errors {f'from {first} to' if low else 'up to'} {last}{unit}"
 
     @property
     def break_even(self) -> dict[str, str]:
         """The radius from which each model is worse than predicting the mean, as text."""
-        if self.comparison.threat.radius == 0:
+        if self.comparison.threat.is_zero:
             return {}
-        suffix = self.radius_unit if self.radius_unit in ("", "%") else "×"
         special = {0.0: "from the start", math.inf: "never"}
         return {
-            name: special.get(radius) or f"{format_number(radius * self.radius_factor, 2)}{suffix}"
+            name: special.get(radius) or self._radius_as_text(radius)
             for name, radius in self.comparison.break_even_radii.items()
             if name != "mean"
         }
 
-    def setting(self, name: str) -> str:
-        """Return what tuning on all rows chose."""
-        fit = self.fits[name][-1]
-        match name:
-            case "pls":
-                return count(round(fit.setting_), "component")
-            case "ridge" | "lasso":
-                return f"alpha {fit.setting_:.3g}"
-            case "adversarial":
-                return f"training radius {fit.radius_:.3g}"
-        return "–"
+    # The fits to all rows
+
+    @cached_property
+    def coefficients(self) -> dict[str, Coefficients]:
+        """Those of each linear model, best first."""
+        found, rows = {}, self.table.X[:_CHECKED_ROWS]
+        for name in self.comparison.standings:
+            final = final_estimator(self.fits[name])
+            if not hasattr(final, "coef_"):
+                continue
+            if isinstance(form := read_model(self.fits[name], rows).form, Affine):
+                found[name] = Coefficients(float(form.intercept[0]), form.coef[0], is_raw=True)
+            else:
+                found[name] = Coefficients(final.intercept_, final.coef_, is_raw=False)
+        return found
+
+    @property
+    def coefficient_table(self) -> DataFrame:
+        """The intercept and coefficients, with a column for each linear model."""
+        columns = {
+            name if each.is_raw else f"{name} (after preprocessing)": np.r_[each[:2]]
+            for name, each in self.coefficients.items()
+        }
+        return pd.DataFrame({"feature": ["(intercept)", *self.table.feature_names]} | columns)
+
+    @cached_property
+    def drivers(self) -> list[Driver]:
+        """The columns through which the threat moves the featured model, largest first."""
+        rows, comparison = (
+            slice(None, None, 1 + len(self.table.X) // _ATTACKED_ROWS),
+            self.comparison,
+        )
+        model = read_model(self.fits[self.featured], self.table.X_raw[rows], comparison.threat)
+        found = attack(model, self.table.y[rows], loss=comparison.loss)
+        added = np.abs(found.contributions()[0].mean(axis=0))
+        shares = added / (added.sum() or 1.0)
+        order = np.argsort(-added, kind="stable")[: np.count_nonzero(added)].tolist()
+        linear = self.coefficients.get(self.featured)
+        coef = linear.coef if linear and linear.is_raw else [None] * len(added)
+        return [Driver(self.table.feature_names[j], shares[j], coef[j]) for j in order]
+
+    # The rows
+
+    @cached_property
+    def predictions(self) -> DataFrame:
+        """Each tested row's label, target and held-out prediction, and why it is unusual.
+
+        Rows that were tested more than once have the first result: a mean would hide errors.
+        """
+        rows = self.comparison.held_out(self.featured).drop_duplicates("row").sort_values("row")
+        labels, reasons = self.table.index, np.full(len(self.table.X), "", dtype=object)
+        if (inputs := self.unusual_inputs) is not None:
+            described = inputs["reason"] + " (most of all in " + inputs["column"] + ")"
+            reasons = np.where(inputs["unusual"], described, "")
+        if self.test is not None:
+            labels, reasons = (
+                np.r_[labels, self.test.index],
+                np.r_[reasons, [""] * len(self.test.X)],
+            )
+        limit = max(_LARGE_ERROR * rows["error"].median(), SAME_RISK * rows["y"].abs().max())
+        return rows.assign(
+            label=labels[rows["row"]],
+            input_reason=reasons[rows["row"]],
+            is_large_error=rows["error"] > limit,
+        ).eval("unusual = is_large_error or input_reason != ''")
+
+    @cached_property
+    def _figures(self) -> DataFrame:
+        return self.comparison.table
+
+    def _as_text(self, risk: float) -> str:
+        return format_number(float(self.comparison.loss.reported(risk)))
+
+    def _radius_as_text(self, radius: float) -> str:
+        suffix = self.threat.radius_unit if self.threat.radius_unit in ("", "%") else "×"
+        return f"{format_number(radius * self.radius_factor, 2)}{suffix}"

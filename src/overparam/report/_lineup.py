@@ -1,0 +1,117 @@
+"""The models of an audit, as pipelines on a table's raw columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+
+from overparam._typing import Estimator
+from overparam.estimators import AdversarialRegressorCV, TunedRegressor
+from overparam.preprocessing import Preprocessed, SpectralSteps, find_spectrum
+from overparam.splits import Folds
+from overparam.tables import Table, count
+from overparam.threat import Threat
+
+ORDINARY_PLS = "ordinary-pls"
+DESCRIPTIONS = {
+    "mean": "Predicts the mean of the target, whatever the input. Any useful model must beat it.",
+    "min-norm": "Least squares. With more columns than rows, the exact fit of least norm.",
+    "ridge": "Least squares with all coefficients shrunk, tuned for the worst case.",
+    "lasso": "Least squares with most coefficients at zero, tuned for the worst case.",
+    "pls": "Partial least squares, tuned for the worst case.",
+    ORDINARY_PLS: "Partial least squares as it is usually tuned: for clean error alone.",
+    "adversarial": "A linear model that is trained directly against the input error.",
+    "boosting": "Gradient-boosted trees, whose depth is tuned for the worst case.",
+    "forest": "A random forest, whose depth is tuned for the worst case.",
+}
+_UNTUNED = frozenset({"mean", "min-norm"})
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Which models an audit compares, and what they are given.
+
+    Attributes
+    ----------
+    names : sequence of str
+        Keys of `DESCRIPTIONS`.
+    steps : sequence of str
+        The preprocessing of the spectrum, as `parse_steps` returns it.
+    standardize : bool
+        Whether the models see each column divided by its standard deviation.
+    imputation : {"mean", "median"}
+        What fills the table's missing cells, from each fold's training rows.
+    """
+
+    names: Sequence[str]
+    steps: Sequence[str]
+    standardize: bool
+    imputation: str
+
+    @property
+    def needs_tuning(self) -> bool:
+        return not _UNTUNED.issuperset(self.names)
+
+    def check(self, table: Table) -> None:
+        """Raise ValueError, once and not in every fit, if a table cannot be preprocessed."""
+        if self.steps:
+            columns = find_spectrum(table.feature_names, table.frozen)
+            SpectralSteps(list(self.steps), columns).fit_transform(table.X)
+
+    def pipelines(
+        self, table: Table, threat: Threat, cv: Folds | None, *, has_gaps: bool
+    ) -> dict[str, Estimator]:
+        """Return the unfitted models, each set to tune itself on the folds ``cv``."""
+        first = [SimpleImputer(strategy=self.imputation, keep_empty_features=True)] * has_gaps
+        return {
+            name: make_pipeline(*first, self._preprocessed(name, table, threat, cv))
+            for name in self.names
+        }
+
+    def _preprocessed(self, name: str, table: Table, threat: Threat, cv: Folds | None) -> Estimator:
+        model = self._model(name, table, threat, cv)
+        if not self.steps or name == "mean":
+            return model
+        columns = find_spectrum(table.feature_names, table.frozen)
+        return Preprocessed(list(self.steps), model, columns, standardize=self.standardize)
+
+    def _model(self, name: str, table: Table, threat: Threat, cv: Folds | None) -> Estimator:
+        scale = table.deviations if self.standardize else 1.0 * (table.deviations > 0)
+        match name:
+            case "adversarial":
+                return AdversarialRegressorCV(threat, cv=cv)
+            case "boosting" | "forest":
+                # scikit-learn's ensembles are slow to import, and most audits need none.
+                from overparam.ensembles import TunedTrees
+
+                return TunedTrees(name, threat, cv)
+            case "ordinary-pls":
+                return TunedRegressor("pls", Threat(radius=0), cv, scale)
+        return TunedRegressor(name, threat, cv, scale)
+
+
+def final_estimator(pipeline: Estimator) -> Estimator:
+    """Return the model at the end of a fitted pipeline, behind any preprocessing."""
+    last = pipeline[-1]
+    return last.estimator_ if isinstance(last, Preprocessed) else last
+
+
+def describe_setting(name: str, pipeline: Estimator) -> str:
+    """Return what tuning chose for a fitted pipeline."""
+    fit = final_estimator(pipeline)
+    match name:
+        case "pls" | "ordinary-pls":
+            words = count(round(fit.setting_), "component")
+        case "ridge" | "lasso":
+            words = f"alpha {fit.setting_:.3g}"
+        case "adversarial":
+            return f"training radius {fit.radius_:.3g}"
+        case "boosting" | "forest":
+            return f"depth {fit.setting_:g}"
+        case _:
+            return "–"
+    if projected := int(np.squeeze(fit.n_projected_)):
+        words += f", {count(projected, 'direction')} projected out"
+    return words

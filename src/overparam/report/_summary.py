@@ -1,0 +1,89 @@
+"""The first sentences of a report: what to use, how wrong it can be, and on which assumption."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from overparam._text import format_number
+from overparam.report._finding import LEVEL, Finding
+from overparam.report._lineup import ORDINARY_PLS
+
+_ORIGINS = {
+    "assumed": "That input error is an assumption, not a measurement.",
+    "given": "That input error was given to the audit, which did not measure it.",
+    "measured": "That input error was measured.",
+}
+
+
+class Summary(NamedTuple):
+    """Paragraphs that need no knowledge of the method. One that does not apply is empty."""
+
+    advice: str
+    errors: str
+    interval: str
+    assumption: str
+    rivals: str
+
+
+def summarise(finding: Finding) -> Summary:
+    """Return a finding in plain words."""
+    parts = _advice, _errors, _interval, _assumption, _rivals
+    return Summary(*(" ".join(part(finding)) for part in parts))
+
+
+def _advice(finding: Finding) -> Iterator[str]:
+    target, chosen = finding.target, finding.comparison.recommended
+    if finding.has_model:
+        yield f"Use the {chosen} model to predict {target}."
+    elif chosen is None:
+        yield f"Use none of these models: none is shown to beat the mean of {target}."
+    else:
+        yield f"Use the mean of {target}: no model is shown to predict better."
+
+
+def _errors(finding: Finding) -> Iterator[str]:
+    comparison, name = finding.comparison, finding.featured
+    label, clean = comparison.loss.label, finding.clean_error(name)
+    if not finding.has_model:
+        yield f"The typical error ({label}) of the mean is {finding.baseline_error}."
+        if name == "mean":
+            return
+        yield f"The closest model, {name}, has {clean} on clean inputs."
+    else:
+        yield f"On rows that the model had not seen, the typical error ({label}) was {clean}."
+    yield f"With {finding.threat.words}, the worst case is {finding.worst_error(name)}."
+    if finding.has_model:
+        yield f"Predicting the mean gives {finding.baseline_error}."
+        if not comparison.beats_baseline:
+            yield "The data do not yet show clearly that the model is better than the mean."
+
+
+def _interval(finding: Finding) -> Iterator[str]:
+    if finding.half_width is None or finding.comparison.recommended is None:
+        return
+    if math.isinf(finding.half_width):
+        yield f"There are too few rows to promise a {LEVEL:.0%} prediction interval."
+    else:
+        yield f"For {LEVEL:.0%} of new rows like these, {finding.target} should lie within"
+        yield f"{format_number(finding.half_width)} of the prediction, input error included."
+
+
+def _assumption(finding: Finding) -> Iterator[str]:
+    comparison, origin = finding.comparison, finding.threat.origin
+    if comparison.threat.is_zero:
+        return
+    yield _ORIGINS[origin]
+    if comparison.unseen_measurements:
+        yield "Each model was scored on measurements that its training had not used."
+    if comparison.advice_radii is not None:
+        low, high = comparison.advice_radii
+        yield f"The advice holds for {finding.radius_range(low, high)}."
+    if origin == "assumed":
+        yield "Give the real error with --radius, or measure it with --remeasured or --replicates."
+
+
+def _rivals(finding: Finding) -> Iterator[str]:
+    if ORDINARY_PLS in finding.comparison.errors and finding.featured != ORDINARY_PLS:
+        clean, worst = finding.clean_error(ORDINARY_PLS), finding.worst_error(ORDINARY_PLS)
+        yield f"Ordinary PLS, tuned as if inputs had no error, has {clean} on clean inputs"
+        yield f"and {worst} in the worst case."
