@@ -19,8 +19,11 @@ from .dynamics import chen_system as chen_system
 from .dynamics import narx_sweep as narx_sweep
 from .ensembles import TunedTrees as TunedTrees
 from .ensembles import TunedTreesClassifier as TunedTreesClassifier
+from .estimators import AdversarialClassifier as AdversarialClassifier
+from .estimators import AdversarialClassifierCV as AdversarialClassifierCV
 from .estimators import AdversarialRegressor as AdversarialRegressor
 from .estimators import AdversarialRegressorCV as AdversarialRegressorCV
+from .estimators import MaxMarginClassifier as MaxMarginClassifier
 from .estimators import MinNormRegressor as MinNormRegressor
 from .estimators import MinNormRegressorCV as MinNormRegressorCV
 from .estimators import RandomFeaturesRegressor as RandomFeaturesRegressor

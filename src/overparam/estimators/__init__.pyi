@@ -1,5 +1,9 @@
 from ._adversarial import AdversarialRegressor as AdversarialRegressor
 from ._adversarial import AdversarialRegressorCV as AdversarialRegressorCV
+from ._adversarial_classifier import AdversarialClassifier as AdversarialClassifier
+from ._adversarial_classifier import AdversarialClassifierCV as AdversarialClassifierCV
+from ._adversarial_classifier import MaxMarginClassifier as MaxMarginClassifier
+from ._classifier import LinearClassifier as LinearClassifier
 from ._guarding import TunedTraining as TunedTraining
 from ._linear import LinearModel as LinearModel
 from ._min_norm import MinNormRegressor as MinNormRegressor
@@ -21,3 +25,4 @@ from ._random_features import RandomFeaturesRegressor as RandomFeaturesRegressor
 from ._seeds import seeded_clone as seeded_clone
 from ._subset_ensemble import SubsetEnsembleRegressor as SubsetEnsembleRegressor
 from ._tuned import TunedRegressor as TunedRegressor
+from ._tuned_classifier import TunedClassifier as TunedClassifier

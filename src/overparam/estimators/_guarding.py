@@ -1,16 +1,17 @@
 """Two ways to guard a linear model against a threat: train against it, or project it out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 from scipy import linalg
 
 from overparam._arrays import EPS
 from overparam._typing import Array
-from overparam.estimators._paths import Family, Models, Path, radius_grid, stacked, weighted_spread
+from overparam.estimators._paths import Models, Path, radius_grid, stacked, weighted_spread
 from overparam.solvers import Penalty
 from overparam.solvers.adversarial import (
     AdversarialFit,
@@ -19,7 +20,10 @@ from overparam.solvers.adversarial import (
     TrainingSet,
     fit_path,
 )
+from overparam.solvers.logistic import LabelledSet
 from overparam.threat import Threat, lp_norm
+
+Data = TypeVar("Data", TrainingSet, LabelledSet)
 
 MEASURED_WEIGHTS = (1.0, 0.25)
 """The weights of measured parts that tuning tries. At full weight a fit becomes blind to each of a
@@ -223,18 +227,18 @@ def projected_counts(rank: int, n_features: int) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class ProjectedPath:
+class ProjectedPath(Generic[Data]):
     """A family at its settings, for each number of the threat's leading directions projected out.
 
     This is external parameter orthogonalisation. The models of one count come together.
     """
 
-    family: Family
+    family: Callable[[Data, Array], Models]
     grid: Array
     counts: list[int]
     units: Array
 
-    def __call__(self, data: TrainingSet, threat: Threat) -> Models:
+    def __call__(self, data: Data, threat: Threat) -> Models:
         directions = leading_directions(threat, self.units)
         # A fold has seen fewer directions, so its highest counts are the same.
         counts = [min(count, len(directions)) for count in self.counts]

@@ -14,14 +14,13 @@ from overparam._validation import as_finite_array, as_sample_weight
 _SPARSE_FORMATS = ("csr", "csc", "coo")
 
 
-class LinearModel(RegressorMixin, BaseEstimator):
-    """A regressor that predicts from ``coef_`` and ``intercept_``, for one target or several."""
+class LinearEstimator(BaseEstimator):
+    """An estimator whose outputs follow from ``coef_`` and ``intercept_``."""
 
     coef_: Array
     intercept_: Array | float
 
-    def predict(self, X: MatrixLike) -> Array:
-        """Return ``X @ coef_.T + intercept_``."""
+    def _outputs(self, X: MatrixLike) -> Array:
         check_is_fitted(self)
         is_ready = _is_ready(X, ndim=2)
         options = {"skip_check_array": True} if is_ready else {"accept_sparse": _SPARSE_FORMATS}
@@ -32,7 +31,6 @@ class LinearModel(RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.target_tags.multi_output = True
         return tags
 
     def _training_data(
@@ -64,6 +62,19 @@ class LinearModel(RegressorMixin, BaseEstimator):
             require_memory(16 * math.prod(X.shape), "A dense copy of X", "use fewer columns")
             X = X.toarray()
         return X, y, as_sample_weight(sample_weight, len(X))
+
+
+class LinearModel(RegressorMixin, LinearEstimator):
+    """A regressor that predicts from ``coef_`` and ``intercept_``, for one target or several."""
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Return ``X @ coef_.T + intercept_``."""
+        return self._outputs(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 def _as_floats(values: MatrixLike) -> MatrixLike:

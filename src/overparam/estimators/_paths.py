@@ -32,6 +32,8 @@ Models = tuple[Array, Array]
 Family = Callable[[TrainingSet, Array], Models]
 Path = Callable[[TrainingSet, Threat], Models]
 """Fits all of its models to some rows, given the part of the threat that it may see."""
+ThreatFold = tuple[Fold, tuple[Threat, Threat]]
+"""A fold, with the threat to train against and the one to score on."""
 
 
 def stacked(fits: Sequence[AdversarialFit]) -> Models:
@@ -135,6 +137,7 @@ def tuning_folds(
     times: MatrixLike | None,
     weights: Array | None,
     seed: Any,
+    stratify: bool = False,
 ) -> list[Fold]:
     """Return `split`, but skip the listed splits that have nothing to train on, if others do.
 
@@ -147,7 +150,7 @@ def tuning_folds(
         with suppress(TypeError, IndexError, ValueError):
             folds = [Fold(*(rows[side][present[side]] for side in pair)) for pair in cv]
             cv = [fold for fold in folds if len(fold.test) and len(ties.purged(*fold))] or cv
-    return split(cv, X, y, groups, seed=seed, times=times, weights=weights)
+    return split(cv, X, y, groups, seed=seed, times=times, weights=weights, stratify=stratify)
 
 
 def cross_validate_paths(
@@ -164,13 +167,24 @@ def cross_validate_paths(
     weights = np.ones(len(data.y)) if data.weights is None else data.weights
     unit = float(np.ptp(data.y[weights > 0])) or 1.0
     shared = data.X, data.y, weights, data.settings, paths, unit
-    pieces = list(zip(folds, fold_threats(threat, data.X, folds), strict=True))
-    by_fold = list(run_pieces(_fold_risks, shared, pieces, n_jobs=n_jobs))
+    pooled = pool_folds(_fold_risks, shared, threat, data.X, weights, folds, n_jobs)
+    return [PathRisks(risks, unit) for risks in pooled]
+
+
+def pool_folds(
+    score: Callable[[Any, ThreatFold], list[Array]],
+    shared: Any,
+    threat: Threat,
+    X: Array,
+    weights: Array,
+    folds: Sequence[Fold],
+    n_jobs: int | None,
+) -> list[Array]:
+    """Average each of the risks that ``score`` gives a fold, by the weight of its test rows."""
+    pieces = list(zip(folds, fold_threats(threat, X, folds), strict=True))
+    by_fold = list(run_pieces(score, shared, pieces, n_jobs=n_jobs))
     shares = [(weights[test] / weights.max()).sum() for _, test in folds]
-    return [
-        PathRisks(np.average(risks, axis=0, weights=shares), unit)
-        for risks in zip(*by_fold, strict=True)
-    ]
+    return [np.average(risks, axis=0, weights=shares) for risks in zip(*by_fold, strict=True)]
 
 
 def fold_threats(threat: Threat, X: Array, folds: Sequence[Fold]) -> list[tuple[Threat, Threat]]:
@@ -186,7 +200,7 @@ def fold_threats(threat: Threat, X: Array, folds: Sequence[Fold]) -> list[tuple[
     return [(threat.of_samples(everything - each), threat.of_samples(each)) for each in unseen]
 
 
-def _fold_risks(shared: tuple[Any, ...], piece: tuple[Fold, tuple[Threat, Threat]]) -> list[Array]:
+def _fold_risks(shared: tuple[Any, ...], piece: ThreatFold) -> list[Array]:
     X, y, weights, settings, paths, unit = shared
     (train, test), (seen, unseen) = piece
     data = TrainingSet(X[train], y[train], weights[train], settings)

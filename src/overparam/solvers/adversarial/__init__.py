@@ -14,6 +14,7 @@ from overparam.solvers.adversarial._training import (
     min_norm_interpolator,
     noise_radius,
     solve_adversarial,
+    warn_uncertified,
     zero_radius,
 )
 from overparam.solvers.adversarial._training_set import Settings, TrainingSet, check_inputs
@@ -35,5 +36,6 @@ __all__ = [
     "min_norm_interpolator",
     "noise_radius",
     "solve_adversarial",
+    "warn_uncertified",
     "zero_radius",
 ]

@@ -195,11 +195,11 @@ def _checked(fits: list[AdversarialFit], tol: float, max_iter: int) -> list[Adve
     worst = max(fits, key=lambda fit: fit.duality_gap)
     if not worst.converged:
         where = f"at radius {worst.radius:.3g}"
-        _warn_uncertified(worst.duality_gap, tol, worst.n_iter >= max_iter, where)
+        warn_uncertified(worst.duality_gap, tol, worst.n_iter >= max_iter, where)
     return fits
 
 
-def _warn_uncertified(gap: float, tol: float, out_of_steps: bool, where: str) -> None:
+def warn_uncertified(gap: float, tol: float, out_of_steps: bool, where: str) -> None:
     """Say that a fit missed its tolerance, and what to change."""
     remedy = (
         "raise max_iter or tol"
@@ -341,7 +341,7 @@ def interpolate(data: TrainingSet, tol: float = 1e-8, max_iter: int = 300) -> In
             return None
     fit, threshold, steps = found
     if fit.gap > tol:
-        _warn_uncertified(fit.gap, tol, steps >= max_iter, "short of the interpolator")
+        warn_uncertified(fit.gap, tol, steps >= max_iter, "short of the interpolator")
     coef, intercept = data.restore(fit.coef, fit.free_coef)
     scale = 1.0 if data.settings.scale is None else data.settings.scale
     norm = float(lp_norm(scale * coef, data.problem.q))

@@ -1,0 +1,175 @@
+"""The classical linear classifiers, tuned along their whole path for worst-case error."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logit
+
+from overparam._typing import Array, Indices, MatrixLike
+from overparam._validation import check_choice, column_names
+from overparam.estimators._class_paths import by_setting, cross_validate_classes
+from overparam.estimators._classifier import LinearClassifier, untied
+from overparam.estimators._guarding import ProjectedPath, leading_directions, projected_counts
+from overparam.estimators._paths import Models, threat_or_default, tuning_folds
+from overparam.solvers.logistic import LabelledSet, probability_slope
+from overparam.splits import Fold
+from overparam.threat import Threat
+
+_MOST_COMPONENTS = 30
+"""With more components, PLS-DA is close to least squares on the labels."""
+_RIDGE_STEPS_PER_DECADE, _LASSO_STEPS_PER_DECADE = 2, 5
+"""Closer penalties give error rates that folds cannot tell apart."""
+_DECADES = 3
+"""So far below where the last direction enters, a fit is close to one without a penalty."""
+_MOST_DECADES = 12
+"""A smaller penalty is lost in the rounding of the Hessian."""
+
+
+def _penalised(q: float, data: LabelledSet, alphas: Array) -> Models:
+    return by_setting([data.penalised_path(score, q, alphas) for score in data.scores])
+
+
+def _pls(data: LabelledSet, counts: Array) -> Models:
+    """Fit PLS to each class's labels of ±1, and give a model's scores one factor for log-odds."""
+    coefs, intercepts = by_setting([data.pls_path(score, counts) for score in data.scores])
+    is_member = data.codes[:, None] == np.arange(len(data.class_weights))[-len(data.scores) :]
+    signs = np.where(is_member, 1.0, -1.0)
+    signed = (signs * (data.X @ coef.T + b) for coef, b in zip(coefs, intercepts, strict=True))
+    slopes = np.array([[probability_slope(each, is_member)] for each in signed])
+    return coefs * slopes[..., None], intercepts * slopes
+
+
+def _falling(top: float, least_share: float, steps_per_decade: int) -> Array:
+    decades = min(_DECADES + math.ceil(-math.log10(least_share)), _MOST_DECADES)
+    return top * np.logspace(0, -decades, steps_per_decade * decades + 1)
+
+
+def _ridge_grid(data: LabelledSet) -> Array:
+    spectrum = data.prepared.spectrum
+    # Ten times the largest variance leaves little but the difference of the class means.
+    top = 10 * (spectrum.unit * data.prepared.radius_unit) ** 2
+    return _falling(top, spectrum.values.min() ** 2 / 10, _RIDGE_STEPS_PER_DECADE)
+
+
+def _lasso_grid(data: LabelledSet) -> Array:
+    return _falling(data.zero_penalty, data.prepared.size_ratio, _LASSO_STEPS_PER_DECADE)
+
+
+def _pls_grid(data: LabelledSet) -> Array:
+    return np.arange(1.0, min(*data.X.shape, _MOST_COMPONENTS) + 1)
+
+
+_TUNED: dict[str, tuple[Callable[[LabelledSet, Array], Models], Callable[[LabelledSet], Array]]] = {
+    "ridge": (partial(_penalised, 2), _ridge_grid),
+    "lasso": (partial(_penalised, 1), _lasso_grid),
+    "pls": (_pls, _pls_grid),
+}
+_FAMILIES = ["majority", "max-margin", *_TUNED]
+
+
+class TunedClassifier(LinearClassifier):
+    """A classical linear classifier at the setting of least cross-validated worst-case error.
+
+    Among equal error rates, the least worst-case logistic loss decides. A threat's leading
+    directions may be projected out first, as in `TunedRegressor`. The scores of every family are
+    log-odds, and more than two classes are fitted one against the rest.
+
+    Parameters
+    ----------
+    family : {"ridge", "lasso", "pls", "max-margin", "majority"}
+        Logistic regression with an l2 or an l1 penalty; PLS-DA; `MaxMarginClassifier` with p = 2;
+        the most common class. The last two have nothing to tune, and are not cross-validated.
+    threat, cv, scale, random_state
+        As in `TunedRegressor`. Shuffled folds are stratified.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_
+        Of the fit to all rows, in the units of ``X``.
+    setting_ : float
+        The number of components, or the ``alpha`` of the penalty on ``scale * coef``, which is
+        ``1 / (C * n_samples)`` in scikit-learn's terms; 0 if there is nothing to tune.
+    n_projected_ : int
+        The number of directions that were projected out.
+    settings_, cv_risk_, cv_adversarial_risk_ : ndarray of shape (n_settings,)
+        The settings tried, simplest model first, and their held-out error rates, clean and in the
+        worst case. With nothing to tune, those are NaN.
+    """
+
+    def __init__(
+        self,
+        family: str = "ridge",
+        threat: Threat | None = None,
+        cv: Any = 5,
+        scale: MatrixLike | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.family = family
+        self.threat = threat
+        self.cv = cv
+        self.scale = scale
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        groups: MatrixLike | None = None,
+        times: MatrixLike | None = None,
+    ) -> Self:
+        """Choose the setting, then fit on all rows, as `AdversarialClassifierCV.fit` does."""
+        check_choice(self.family, "family", _FAMILIES)
+        names = column_names(X)
+        X, codes, _, class_weights = self._labelled_data(X, y)
+        threat = threat_or_default(self.threat, X, None, names)
+        scale = Threat(scale=self.scale).for_features(X.shape[1], names).scale
+        if scale is not None and not scale.all():
+            X, scale = X * (scale > 0), np.where(scale > 0, scale, 1.0)
+        data = LabelledSet(X, codes, None, class_weights, Threat(2, 1.0, scale=scale), True)
+        self.setting_, self.n_projected_, self.settings_ = 0.0, 0, np.zeros(1)
+        self.cv_risk_, self.cv_adversarial_risk_ = np.full((2, 1), np.nan)
+        if self.family == "majority" or not data.zero_radius:
+            shares = np.bincount(codes)[-len(data.scores) :] / len(codes)
+            self.coef_, self.intercept_ = np.zeros((len(shares), X.shape[1])), logit(shares)
+        elif self.family == "max-margin":
+            fits = [data.fit(score, [0.0])[0] for score in data.scores]
+            self.coef_ = np.array([fit.coef for fit in fits])
+            self.intercept_ = np.array([fit.intercept for fit in fits])
+        else:
+            folds = tuning_folds(
+                self.cv, X, self.classes_[codes], groups, times, None, self.random_state, True
+            )
+            units = np.where(
+                data.prepared.problem.X.any(axis=0), 1.0 if scale is None else scale, 0.0
+            )
+            (self.coef_,), (self.intercept_,) = self._tune(data, units, threat, folds)
+        self.intercept_ = untied(self.coef_, self.intercept_)
+        return self
+
+    def _tune(self, data: LabelledSet, units: Array, threat: Threat, folds: list[Fold]) -> Models:
+        family, grid_for = _TUNED[self.family]
+        grid = grid_for(data)
+        counts = projected_counts(
+            len(leading_directions(threat, units)), int(np.count_nonzero(units))
+        )
+        path = ProjectedPath(family, grid, counts, units)
+        on_fold = partial(_on_fold, path, data.class_weights, data.threat)
+        risks, best = cross_validate_classes(data, on_fold, threat, folds)
+        row, column = divmod(int(best[0]), len(grid))
+        self.setting_, self.n_projected_, self.settings_ = float(grid[column]), counts[row], grid
+        self.cv_risk_, self.cv_adversarial_risk_ = risks.reshape(2, len(counts), -1)[:, row]
+        return replace(path, grid=grid[[column]], counts=[counts[row]])(data, threat)
+
+
+def _on_fold(
+    path: ProjectedPath[LabelledSet],
+    class_weights: Array,
+    ball: Threat,
+    rows: tuple[Array, Indices, Array | None],
+    seen: Threat,
+) -> Models:
+    return path(LabelledSet(*rows, class_weights, ball, True), seen)
