@@ -8,6 +8,7 @@ from scipy.optimize import linprog, minimize
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVR
@@ -30,6 +31,7 @@ CHAINS = [
 ]
 HEADS = {
     "kernel": SVR(gamma=0.5, epsilon=0.01),
+    "network": MLPRegressor(hidden_layer_sizes=(6,), solver="lbfgs", max_iter=30, random_state=0),
 }
 
 

@@ -32,7 +32,7 @@ _CLOSED = 1e-8
 """A bound this near to what is attained, as a share of the shift, leaves nothing to find."""
 _ROUNDING = 1e-14
 """The share of its terms by which an output is uncertain."""
-_NARROW, _LOOSE = 1e-4, 0.05
+_NARROW, _LOOSE = 1e-3, 0.05
 """As shares of the shift: a bracket that no printed figure shows, and one that may hide a peak."""
 _SMALL_BOX = 6
 """A box of up to this many entries, such as a drift, has few enough corners to visit each."""
@@ -304,8 +304,8 @@ def _attack_ratio(form: Ratio, task: AttackTask) -> Found:
             if len(bracket.open(_NARROW)):
                 bracket.visit_corners(widest)
                 bracket.tighten(bracket.open())
-    climbs = bracket.open()
-    ascend(extremes, bracket.smooth, climbs, extremes.z[climbs], steps=steps, rtol=_CLOSED)
+    climbs = bracket.open(_NARROW)
+    ascend(extremes, bracket.smooth, climbs, extremes.z[climbs], steps=steps, rtol=_NARROW)
     bracket.tighten(climbs)
     if len(climbs := bracket.open(_LOOSE)):
         explore(extremes, bracket.smooth, bracket.values, climbs, task.rng)
@@ -328,7 +328,7 @@ def _attack_cascade(form: Cascade, task: AttackTask) -> Found:
     is_bounded = np.isfinite(widths).all(axis=1)
     moves, limits = _attack_in_boxes(form, task, np.where(is_bounded[:, None], widths, 0.0))
     towards = np.divide(np.sign(moves), widths[rows], out=np.zeros_like(moves), where=moves != 0)
-    gains = found.divisor.gains(form.first.gradient(task.inputs[rows], towards), rows)
+    gains = found.divisor.gains(form.first.linearise(task.inputs[rows], towards)[1], rows)
     offer(extremes, found.values, climbs, task.reach.best(gains, rows))
     if form.is_smooth:
         for starts in (np.zeros_like(extremes.z), extremes.z.copy()):

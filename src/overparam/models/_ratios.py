@@ -66,16 +66,16 @@ class Ratio(Form):
         vectors, d = self.fraction(X)
         return np.asarray(self.rest.predict(X) + (vectors / d) @ self.weights.T)
 
-    def gradient(self, X: Array, coefs: Array) -> Array:
-        """Return the gradient of ``outputs @ coef`` at each row, for one ``coef`` or one a row."""
+    def linearise(self, X: Array, coefs: Array) -> tuple[Array, Array]:
+        """Return ``outputs @ coef`` and its gradient at each row, for one ``coef`` or one a row."""
         (vectors, d), weights = self.fraction(X), coefs @ self.weights
         ratios = np.sum(weights * vectors / d, axis=1, keepdims=True)
         slopes = weights @ self.vector.slopes - ratios * self.divisor_gradient(vectors, d)
-        return np.asarray(slopes / d + coefs @ self.rest.slopes)
+        values = ratios[:, 0] + np.sum(coefs * self.rest.predict(X), axis=1)
+        return values, slopes / d + coefs @ self.rest.slopes
 
     def value_and_gradient(self, X: Array, output: int) -> tuple[Array, Array]:
-        chosen = np.eye(1, self.weights.shape[0], output)
-        return self.predict(X)[:, output], self.gradient(X, chosen)
+        return self.linearise(X, np.eye(1, self.weights.shape[0], output))
 
     def then(self, head: Affine) -> "Ratio":
         weights = Affine(head.slopes @ self.weights).slopes
@@ -162,7 +162,7 @@ class Cascade(Form):
 
     def value_and_gradient(self, X: Array, output: int) -> tuple[Array, Array]:
         values, gradients = self.head.value_and_gradient(self.first.predict(X), output)
-        return values, self.first.gradient(X, gradients)
+        return values, self.first.linearise(X, gradients)[1]
 
     def then(self, head: Affine) -> "Cascade":
         return replace(self, head=self.head.then(head))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class SparsePlusLowRank:
         """The numbers of outputs and of inputs."""
         return len(self.left), len(self.right)
 
-    @property
+    @cached_property
     def T(self) -> "SparsePlusLowRank":
         """The transpose."""
         return SparsePlusLowRank(self.local.T, self.right, self.left)
@@ -76,7 +77,8 @@ class SparsePlusLowRank:
 
     def __rmatmul__(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
-            return other @ self.local + (other @ self.left) @ self.right.T
+            # SciPy would build a transpose for each product.
+            return (self.T @ other.T).T
         return self.of(other) @ self
 
 

@@ -79,13 +79,7 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
         model = clone(self.estimator)
         settings = model.get_params(deep=False)
         if settings.get("threat") is not None:
-            threat = check_threat(settings["threat"]).for_features(
-                corrected.shape[1], column_names(X)
-            )
-            jacobian = self.steps_.fitted_.linearised(as_finite_array(X, "X", ndim=2))
-            model.set_params(
-                threat=threat.unbounded.map(lambda part: _felt(part, jacobian, corrected))
-            )
+            model.set_params(threat=self._felt(settings["threat"], X, corrected))
         # Beside a radius, a scale belongs to a ball. In other libraries it is a switch.
         if {"scale", "threat"} <= settings.keys() and "radius" not in settings:
             deviations = column_spread(corrected)
@@ -129,12 +123,23 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return getattr(self.estimator_, method)(self.steps_.transform(X), *arguments)
 
-
-def _felt(part: Threat, jacobian: SparsePlusLowRank, corrected: Array) -> Threat:
-    """Return one part of a threat on the raw columns as a threat on the corrected columns."""
-    if part.basis is not None or jacobian.shape[1] <= _MOST_SQUARE_COLUMNS:
-        return part.through(jacobian)
-    return _stand_in(part, jacobian, corrected)
+    def _felt(self, threat: Threat, X: MatrixLike, corrected: Array) -> Threat:
+        """Return a threat on the raw columns as one on the corrected columns."""
+        fitted = self.steps_.fitted_
+        threat = check_threat(threat).for_features(fitted.n_features, column_names(X)).unbounded
+        jacobian = fitted.linearised(as_finite_array(X, "X", ndim=2))
+        # Without a filter, SNV and MSC leave a ball nearly a ball. On five public sets of spectra,
+        # training against that did as well as against its square basis, in a quarter of the time.
+        kinds = {step.partition(":")[0] for step in fitted.steps}
+        stays_round = "savgol" not in kinds and not kinds.isdisjoint({"snv", "msc"})
+        keeps_balls = stays_round or fitted.n_features > _MOST_SQUARE_COLUMNS
+        return threat.map(
+            lambda part: (
+                _stand_in(part, jacobian, corrected)
+                if keeps_balls and part.basis is None
+                else part.through(jacobian)
+            )
+        )
 
 
 def _stand_in(part: Threat, jacobian: SparsePlusLowRank, corrected: Array) -> Threat:
