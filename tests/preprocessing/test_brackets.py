@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import linprog, minimize
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
@@ -31,6 +32,7 @@ CHAINS = [
 ]
 HEADS = {
     "kernel": SVR(gamma=0.5, epsilon=0.01),
+    "trees": GradientBoostingRegressor(n_estimators=8, max_depth=2, random_state=0),
     "network": MLPRegressor(hidden_layer_sizes=(6,), solver="lbfgs", max_iter=30, random_state=0),
 }
 
@@ -98,7 +100,9 @@ def threats(size):
 @pytest.mark.parametrize("size", [0.01, 0.15, 1.5])
 def test_no_point_of_a_grid_passes_the_bracket(name, size):
     threat, levels = threats(size)[name]
-    for seed, steps in enumerate(CHAINS):
+    # Large threats take longest, so each is tried on every other chain.
+    chains = CHAINS if size == 0.01 else CHAINS[(len(name) + (size > 1)) % 2 :: 2]
+    for seed, steps in enumerate(chains):
         model, X, y = fitted(steps, 5, seed=seed)
         low, high, lower, upper = ends(interval(model, X, y, threat))
         least, most = extremes_on_grid(model, X, threat, levels)

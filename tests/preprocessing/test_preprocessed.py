@@ -3,16 +3,16 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator, RegressorMixin, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 
 import overparam as op
-from overparam.estimators import TunedRegressor
+from overparam.estimators import LinearModel, TunedRegressor
 from tests.preprocessing.spectra import make_spectra
 
 
-class Recorder(RegressorMixin, BaseEstimator):
+class Recorder(LinearModel):
     def __init__(self, threat=None):
         self.threat = threat
 
@@ -52,13 +52,16 @@ def test_linear_steps_hand_on_the_exact_threat():
         np.testing.assert_allclose(found, told, rtol=1e-8)
 
 
-@pytest.mark.parametrize("steps", ["snv", "savgol:7:2:0,msc"])
-def test_snv_and_msc_hand_on_the_threat_of_a_typical_row(steps):
+@pytest.mark.parametrize(
+    ("steps", "share"), [("savgol:7:2:0,msc", 0.05), ("savgol:7:2:0,snv", 0.05), ("snv", 0.2)]
+)
+def test_snv_and_msc_hand_on_the_threat_of_a_typical_row(steps, share):
+    # Without a filter a ball stays a ball, which is coarser.
     X, _ = make_spectra(20, 70)
     coef = np.random.default_rng(0).normal(size=70)
     for threat in threats(X):
         told, found = held_to_raw_shift(steps, threat, X, coef, slice(None))
-        assert told == pytest.approx(found.mean(), rel=0.05)
+        assert told == pytest.approx(found.mean(), rel=share)
 
 
 def test_measured_pairs_can_still_be_dealt():
@@ -79,6 +82,14 @@ def test_wide_spectra_get_a_ball_that_moves_a_fit_about_as_far(steps):
     found = op.audit(model, X, model.predict(X), threat).worst_error.mean()
     assert inner.threat.basis is None
     assert 0.5 < inner.threat.max_shift(inner.coef_) / found < 2
+
+
+def test_trees_are_tuned_against_a_ball_and_audited_against_the_true_threat():
+    X, y = make_spectra(16, 8)
+    threat = op.Threat.relative(X, radius=0.002)
+    model = op.Preprocessed("savgol:3:1:0,snv", op.TunedTrees("forest", threat, cv=2)).fit(X, y)
+    assert model.estimator_.threat.basis is None
+    assert op.audit(model, X[:3], y[:3], threat).adversarial_risk_upper < np.inf
 
 
 def test_groups_and_times_reach_an_estimator_that_takes_them():

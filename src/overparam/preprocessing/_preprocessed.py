@@ -1,5 +1,6 @@
 """A model behind the corrections, trained for a threat on the raw spectra."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -11,8 +12,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from overparam._rounding import column_spread
-from overparam._typing import Array, Estimator, MatrixLike
+from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array, column_names
+from overparam.estimators import LinearModel
 from overparam.preprocessing._matrices import SparsePlusLowRank
 from overparam.preprocessing._transformer import SpectralSteps
 from overparam.threat import Threat, check_threat
@@ -39,6 +41,7 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
     estimator : regressor or classifier
         Its ``threat``, if it has one, is on the raw columns. A copy is fitted, with the threat
         that the steps make of it: exactly for linear steps, and to first order for SNV and MSC.
+        Where a square basis would be slow, a ball stays a ball that moves a typical fit as far.
     columns : sequence of int, str or bool, optional
         As in `SpectralSteps`.
     standardize : bool, default=True
@@ -132,24 +135,28 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
         # training against that did as well as against its square basis, in a quarter of the time.
         kinds = {step.partition(":")[0] for step in fitted.steps}
         stays_round = "savgol" not in kinds and not kinds.isdisjoint({"snv", "msc"})
-        keeps_balls = stays_round or fitted.n_features > _MOST_SQUARE_COLUMNS
+        # Only linear models can afford a square basis; trees tune seven times slower on one.
+        is_cheap = (
+            isinstance(self.estimator, LinearModel) and fitted.n_features <= _MOST_SQUARE_COLUMNS
+        )
+        keeps_balls = stays_round or not is_cheap
         return threat.map(
             lambda part: (
-                _stand_in(part, jacobian, corrected)
+                _stand_in(part, jacobian, corrected, fitted.columns)
                 if keeps_balls and part.basis is None
                 else part.through(jacobian)
             )
         )
 
 
-def _stand_in(part: Threat, jacobian: SparsePlusLowRank, corrected: Array) -> Threat:
-    """Return a ball on the corrected columns that moves a typical fit as far as ``part`` does."""
-    scale = np.ones(jacobian.shape[1]) if part.scale is None else part.scale
-    ball = replace(part.ball, scale=jacobian.row_norms(scale))
+def _stand_in(part: Threat, jacobian: SparsePlusLowRank, X: Array, spectrum: Indices) -> Threat:
+    """Return a ball on the corrected table X that moves a typical fit as far as ``part`` does."""
+    scale = jacobian.row_norms(part.pull_back(np.ones(X.shape[1])))
     # A fit to standardised columns is a mixture of their principal directions.
-    deviations = column_spread(corrected)
-    units = np.where(deviations > 0, deviations, np.inf)
-    standardised = (corrected - corrected.mean(axis=0)) / units
-    coefs = np.linalg.svd(standardised[:_SAMPLED_ROWS], full_matrices=False)[2] / units
-    true, seen = part.max_shift(coefs @ jacobian).sum(), ball.max_shift(coefs).sum()
-    return ball.with_radius(ball.radius * true / seen) if seen else ball
+    units = np.full(X.shape[1], np.inf)
+    units[spectrum] = np.where((spread := column_spread(X[:, spectrum])) > 0, spread, np.inf)
+    sample = X[:: math.ceil(len(X) / _SAMPLED_ROWS)]
+    coefs = np.linalg.svd((sample - X.mean(axis=0)) / units, full_matrices=False)[2] / units
+    if seen := replace(part.ball, scale=scale).max_shift(coefs).sum():
+        scale[spectrum] *= part.max_shift(coefs @ jacobian).sum() / seen
+    return replace(part.ball, scale=scale)
