@@ -135,7 +135,7 @@ def test_a_mistyped_target_and_a_spike_are_listed_by_their_labels(cli, train):
     train.loc[7, "fat"] += 1.0
     train.loc[21, "1130 nm"] += 0.5
     train.to_csv("train.csv", index=False)
-    audit(cli, "--model", "pls", *QUICK)
+    audit(cli, "--model", "pls", "--index", "sample", *QUICK)
     text = page_text()
     assert re.search(r"S7 \S+ \S+ an error of over six times", text)
     assert re.search(r"S21 [^S]*1130 nm", text)

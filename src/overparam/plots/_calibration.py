@@ -27,7 +27,7 @@ def plot_predictions(
     ax.plot(ends, ends, ":", color=GREY, label="No error")
     is_crowded = len(measured) > _CROWDED
     style = {"markersize": 2, "alpha": 0.4, "rasterized": True} if is_crowded else {"markersize": 4}
-    ax.plot(measured[~unusual], predicted[~unusual], "o", color=BLUE, **style)  # type: ignore[arg-type]
+    ax.plot(measured[~unusual], predicted[~unusual], "o", color=BLUE, **style)
     if unusual.any():
         points = measured[unusual], predicted[unusual]
         ax.plot(*points, "x", color=VERMILION, rasterized=is_crowded, label="Unusual row")

@@ -53,7 +53,9 @@ def prediction_figure(finding: Finding) -> str:
     figure, rows = _new_figure(4.6, 4.4), finding.predictions
     half_width = finding.half_width if finding.has_model else None
     plot_predictions(
-        *(rows[column].to_numpy() for column in ("y", "prediction", "unusual")),
+        rows["y"].to_numpy(),
+        rows["prediction"].to_numpy(),
+        rows["unusual"].to_numpy(),
         math.inf if half_width is None else half_width,
         finding.target,
         figure.subplots(),

@@ -15,7 +15,7 @@ _ORIGINS = {
 }
 
 
-class Summary(NamedTuple):
+class Opening(NamedTuple):
     """Paragraphs that need no knowledge of the method. One that does not apply is empty."""
 
     advice: str
@@ -25,10 +25,10 @@ class Summary(NamedTuple):
     rivals: str
 
 
-def summarise(finding: Finding) -> Summary:
+def summarise(finding: Finding) -> Opening:
     """Return a finding in plain words."""
     parts = _advice, _errors, _interval, _assumption, _rivals
-    return Summary(*(" ".join(part(finding)) for part in parts))
+    return Opening(*(" ".join(part(finding)) for part in parts))
 
 
 def _advice(finding: Finding) -> Iterator[str]:
