@@ -234,6 +234,17 @@ def test_scikit_learns_networks_are_bracketed_behind_scalers(settings):
     assert result.adversarial_risk == pytest.approx(worst, rel=2e-3)
 
 
+def test_gradients_match_differences_across_blocks(monkeypatch):
+    monkeypatch.setattr("overparam.models._networks.BLOCK_ENTRIES", 100)
+    rng = np.random.default_rng(0)
+    model = random_network(rng, [3, 9, 9, 9, 2], ["relu", "tanh", "logistic", "exp"], leaky=True)
+    X = rng.normal(size=(10, 3))
+    values, gradients = model.network.value_and_gradient(X, 1)
+    differences = [model.predict(X + step) - model.predict(X - step) for step in 1e-6 * np.eye(3)]
+    np.testing.assert_allclose(values, model.predict(X)[:, 1])
+    np.testing.assert_allclose(gradients, np.array(differences)[..., 1].T / 2e-6, atol=1e-7)
+
+
 def test_a_network_that_is_linear_within_the_threat_is_exact():
     model, X, y = fitted(5, (20, 20))
     found = bounded(model, X, y, Threat(2, 1e-4))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from overparam._arrays import slices
+from overparam._arrays import EPS, slices
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Indices, Mask
 from overparam.attacks._relaxation import (
@@ -43,8 +43,8 @@ _GUESS_STEP, _SETTLING_DEPTH = 0.5, 5
 halved at that depth, and keeps falling, so that the line settles."""
 _MOST_DEPTH = 200
 """By then a region's lines have settled, or its sides are as short as rounding."""
-_CLOSED = 1e-10
-"""A gap of this share of the output's range is left."""
+_CLOSED, _CLOSED_ROUNDING = 1e-10, 0.1
+"""A gap is closed at this share of the output's range, or of the allowance for rounding."""
 _JOINT_STEPS = 30
 """At the default budget. More take little off the gap, so they grow as its square root."""
 _CHUNK_ROWS, _FEW_CHUNKS = 16, 4
@@ -132,9 +132,11 @@ class _Prover:
         bracket = _Bracket(self, net, y if self.floor is None else self.floor, z, rounding)
         if net.stages and self.work and math.isfinite(rounding):
             bracket.tighten(self.work)
-        bounds = self.outputs(_SIDES, bracket.bounds) + rounding
-        is_met = bounds - self.outputs(_SIDES, bracket.heights) <= 2 * _CLOSED * bracket.span
-        return bracket.z, np.where(np.isnan(bounds), np.inf, bounds), is_met
+        bounds = self.outputs(_SIDES, bracket.bounds)
+        # As for an affine model, "exact" overlooks rounding, but only that of double precision.
+        is_met = bounds - self.outputs(_SIDES, bracket.heights) <= 2 * bracket.tolerance
+        is_met &= self.form.precision.eps <= EPS and math.isfinite(rounding)
+        return bracket.z, np.where(np.isnan(bounds + rounding), np.inf, bounds + rounding), is_met
 
 
 class _Bracket:
@@ -153,7 +155,8 @@ class _Bracket:
         self.bounds: Array = np.max(signs * net.intervals[-1], axis=0)
         self.z, self.heights = z.copy(), np.full(2, -np.inf)
         self.record(z, net.forward(z)[0])
-        self.span = float(prover.outputs(_SIDES, self.heights).sum())
+        span = float(prover.outputs(_SIDES, self.heights).sum())
+        self.tolerance = max(_CLOSED * span, _CLOSED_ROUNDING * rounding)
 
     def errors(self, sides: Indices, values: Array) -> Array:
         """Return the errors at these values of the sides' objectives."""
@@ -173,7 +176,7 @@ class _Bracket:
         attained = float(self.errors(_SIDES, self.heights).max())
         if self.prover.floor is not None:
             return math.inf if attained >= self.rounding else -2 * self.rounding
-        return attained + max(_CLOSED * self.span, self.rounding / 8)
+        return attained + self.tolerance
 
     def gap(self, bounds: Array) -> float:
         """Return by how much the error at ``bounds`` exceeds `level`."""

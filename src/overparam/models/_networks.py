@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from overparam._arrays import EPS, SINGLE_EPS
+from overparam._arrays import BLOCK_ENTRIES, EPS, SINGLE_EPS, slices
 from overparam._typing import Array, Estimator, Matrix
 from overparam.models._activations import ACTIVATIONS, Activation
 from overparam.models._forms import Affine, Form, UnreadableError
@@ -119,6 +119,11 @@ class Network(Form):
         return X
 
     def value_and_gradient(self, X: Array, output: int) -> tuple[Array, Array]:
+        step = max(1, BLOCK_ENTRIES // sum(len(layer.offsets) for layer in self.folded))
+        if len(X) > step:
+            blocks = (self.value_and_gradient(X[part], output) for part in slices(len(X), step))
+            values, gradients = map(np.concatenate, zip(*blocks, strict=True))
+            return values, gradients
         (*hidden, last), slopes = self.folded, []
         for layer in hidden:
             assert layer.activation is not None
@@ -164,7 +169,7 @@ class Network(Form):
             sizes, weights, n_terms = self._magnitudes[depth]
             # A unit that is off adds an exact zero.
             share = self.precision.sum_error(
-                [min(n_terms[0], np.count_nonzero(size)), *n_terms[1:]]
+                [min(n_terms[0], int(np.count_nonzero(size))), *n_terms[1:]]
             )
             terms = (size + self.precision.tiny) @ sizes.weights + sizes.offsets
             if not terms.max() * (1 + share) < self.precision.largest:
