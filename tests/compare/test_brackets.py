@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 import overparam as op
 from overparam.attacks import Found, attack_form
@@ -37,6 +38,9 @@ class LooseForm(op.models.Form):
 
     def predict(self, X):
         return self.step.predict(X)[:, None]
+
+    def value_and_gradient(self, X, output):
+        return self.step.predict(X), np.tile(self.step.coef_, (len(X), 1))
 
 
 op.models.register(Loose)(lambda step, given: LooseForm(step))
@@ -136,8 +140,21 @@ def test_the_advice_ends_where_a_comparison_would_change_it(data, bounds):
     assert (result.recommended, result.beats_baseline) == ("heavy", True)
     low, high = result.advice_radii
     assert there(low).standings["heavy"] != "worse" == there(0.98 * low).standings["heavy"]
-    assert (there(high).beats_baseline, there(1.02 * high).beats_baseline) == (True, False)
+    assert (there(high).recommended, there(1.02 * high).recommended) == ("heavy", "mean")
     assert there(9).advice_radii is None
+
+
+def test_a_tree_is_followed_to_other_radii_only_by_new_attacks(data):
+    models = {"ridge": Ridge(), "tree": DecisionTreeRegressor(max_depth=5, random_state=0)}
+    result = op.compare(models, *data, op.Threat(radius=0.03), ms.KFold(3))
+    assert result.curve().query("model == 'tree'")["radius"].tolist() == [0, 0.03]
+    assert result.advice_radii == (0, 0.12)
+    X = data[0]
+    y = 3.0 * (X[:, 0] > 1.0) + X[:, 0] / 3
+    result = op.compare(models, X, y, op.Threat(radius=0.03), ms.KFold(3))
+    there = op.compare(models, X, y, op.Threat(radius=0.12), ms.KFold(3)).table
+    curve = result.curve(attack=True).query("radius == 0.12")
+    assert_allclose(curve["adversarial_risk"], there["adversarial_risk"])
 
 
 def test_budget_cores_and_progress_reach_the_attack(data, tmp_path):

@@ -1,7 +1,6 @@
 """The outcome of a comparison, and what it means for the choice of a model."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,13 +13,8 @@ from overparam._validation import as_non_negative, check_choice
 from overparam.auditing._baseline import Baseline
 from overparam.auditing._classifier_result import answers, confusion, rates_by_class
 from overparam.auditing._fold_fits import FoldFits
-from overparam.auditing._growth import (
-    ATTACK_TOLERANCE,
-    FORMULA_TOLERANCE,
-    crossing_radius,
-    default_radii,
-)
-from overparam.auditing._held_out import RUNGS, HeldOutErrors
+from overparam.auditing._held_out import HeldOutErrors
+from overparam.auditing._radii import OtherRadii
 from overparam.auditing._standings import Standing, Standings
 from overparam.auditing._uncertainty import Blocks, Estimate
 from overparam.auditing._verdict import verdict
@@ -33,8 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _RISKS = ("risk", "adversarial_risk", "adversarial_risk_upper")
-_STEP, _MOST_STEPS = math.sqrt(2), 24
-"""Advice is tried at radii this far apart, out to some 4,000 times the given one either way."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -171,12 +163,12 @@ class Comparison:
     @property
     def needs_time_order(self) -> bool:
         """Whether `best` seems of use, on folds that mix rows with their neighbours."""
-        return self.baseline.folds_leak and self._judged.seems_of_use
+        return self.baseline.folds_leak and self._judged.seems_of_use(self.best)
 
     @property
     def verdict(self) -> str:
         """Which model to use and how sure that is, in plain words."""
-        return verdict(self._judged, self.fits, self._break_even_radius, self.failures)
+        return verdict(self._judged, self._radii, self.failures)
 
     @property
     def table(self) -> DataFrame:
@@ -259,14 +251,15 @@ class Comparison:
     def curve(self, radii: ArrayLike | None = None, *, attack: bool = False) -> DataFrame:
         """Return each model's adversarial risk and its bound by radius, without tuning it anew.
 
-        Affine models follow a formula. The others are not attacked again: their worst changes
-        were also tried at 1/4, 1/2, 2 and 4 times the radius, which gives a risk that is attained.
+        Affine models follow a formula. The others are attacked again only on request. The worst
+        changes of a smooth one were also tried at 1/4, 1/2, 2 and 4 times the radius, which gives
+        risks that are attained. Of trees, only the clean risk and that at the radius are known.
 
         Parameters
         ----------
         radii : array-like, optional
             By default from 0 to four times the threat's; for a model that is not affine, only
-            the multiples above.
+            the radii above.
         attack : bool, default=False
             Refit the models that are not affine, and attack them at each radius.
 
@@ -275,12 +268,15 @@ class Comparison:
         DataFrame
             ``model``, ``radius``, ``adversarial_risk`` and ``adversarial_risk_upper``.
         """
-        radius, lines = self._radius, []
-        for name, errors in self.errors.items():
-            default = default_radii(radius) if errors.is_affine else radius * RUNGS
-            sizes = as_non_negative(default if radii is None else radii, "radii")
+        lines = []
+        for name in self.errors:
+            sizes = as_non_negative(
+                self._radii.known(name, attack) if radii is None else radii, "radii"
+            )
             found = (
-                self._attacked_anew(name, sizes) if attack else [self._at(name, r) for r in sizes]
+                self._radii.attacked(name, sizes)
+                if attack
+                else [self._radii.at(name, r) for r in sizes]
             )
             lines += [
                 (name, size, *map(self.loss.risk_of, pair))
@@ -291,42 +287,29 @@ class Comparison:
     @property
     def break_even_radii(self) -> dict[str, float]:
         """The radius from which each affine model is no better than predicting the mean."""
-        radii = {name: self._break_even_radius(name) for name in self.errors}
+        radii = {name: self._radii.break_even(name) for name in self.errors}
         return {name: radius for name, radius in radii.items() if radius is not None}
 
     @cached_property
     def advice_radii(self) -> tuple[float, float] | None:
         """The range of radii, around the threat's, over which `recommended` remains the advice.
 
-        Within it no model is clearly better, and the lead over the mean stays as clear as it is
-        at the threat's radius. The fits are held as they are. A recommended model that is not
-        affine is refitted, and attacked at 1/4, 1/2, 2 and 4 times the radius; no other model is.
+        Within it no model is clearly better, and the recommended one stays better than the mean.
+        The fits are held as they are. Models that are not affine are judged at 1/4, 1/2, 2 and 4
+        times the radius, and are refitted and attacked there only if the answer depends on it.
         The range is None if no model is recommended over the mean, or if the bounds leave it open.
         """
-        best, radius = self.best, self.threat.radius
-        if self.threat.is_zero or not self._judged.best_is_of_use:
-            return None
-        errors = self.errors[best]
-        if not self._holds(radius, errors.assured):
-            return None
-        if errors.is_affine:
-            low, high = (self._last_holding(step) for step in (1 / _STEP, _STEP))
-        else:
-            found = self._attacked_anew(best, radius * RUNGS)[:, int(errors.is_proven)]
-            fails = [
-                r for r, each in zip(RUNGS, found, strict=True) if not self._holds(r * radius, each)
-            ]
-            inside = RUNGS[np.searchsorted(fails, RUNGS, "right") == np.searchsorted(fails, 1)]
-            low, high = radius * np.setdiff1d(inside, fails)[[0, -1]]
-        return float(low), float(high)
+        return self._radii.advice()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's clean and worst-case error, and return the axes."""
         return plot_comparison(self.table, loss=self.loss, ax=ax)
 
-    def plot_curves(self, ax: "Axes | None" = None, *, radii: ArrayLike | None = None) -> "Axes":
+    def plot_curves(
+        self, ax: "Axes | None" = None, *, radii: ArrayLike | None = None, attack: bool = False
+    ) -> "Axes":
         """Draw `curve`, and return the axes."""
-        curve, radius = self.curve(radii), self.threat.radius
+        curve, radius = self.curve(radii, attack=attack), self.threat.radius
         return plot_radius_curves(curve, self.baseline_risk, radius, loss=self.loss, ax=ax)
 
     def __repr__(self) -> str:
@@ -342,6 +325,10 @@ class Comparison:
         return Standings(
             self.errors, self.loss, self.blocks, self.baseline, self.confidence, in_time
         )
+
+    @cached_property
+    def _radii(self) -> OtherRadii:
+        return OtherRadii(self._judged, self.fits)
 
     def _name(self, model: str | None) -> str:
         return self.best if model is None else check_choice(model, "model", list(self.errors))
@@ -388,84 +375,3 @@ class Comparison:
                 "p_value": excess.p_value,
             }
         return pd.DataFrame.from_dict(lines, orient="index").rename_axis("model")
-
-    # Other radii
-
-    @property
-    def _radius(self) -> float:
-        if self.threat.is_zero:
-            raise ValueError("A radius of 0 says nothing about others; compare at a larger one.")
-        return self.threat.radius
-
-    def _at(self, model: str, radius: float) -> Array:
-        """Return errors that are attained at a radius, and their bounds, without an attack."""
-        errors, factor = self.errors[model], radius / self._radius
-        if factor == 1:
-            return np.array([errors.worst, errors.upper])
-        if errors.unit_shift is not None:
-            return np.array([errors.clean + radius * errors.unit_shift] * 2)
-        if errors.coefs is not None:
-            return self.fits.bounded_errors(errors, radius)
-        attained, bounds = errors.ladder
-        below = np.searchsorted(RUNGS, factor * (1 + FORMULA_TOLERANCE)) - 1 if factor else 0
-        return np.array(
-            [attained[below], bounds[min(np.searchsorted(RUNGS, factor), len(RUNGS) - 1)]]
-        )
-
-    def _attacked_anew(self, model: str, radii: Array) -> Array:
-        """Return `_at` for each radius, tightened by new attacks where it is not yet known."""
-        found = np.array([self._at(model, radius) for radius in radii])
-        is_new = ~np.isin(radii, [0, self.threat.radius])
-        if is_new.any() and not self.errors[model].is_affine:
-            attained, bounds = self.fits.attack_anew(model, radii[is_new])
-            attained = np.maximum(attained, found[is_new, 0])
-            found[is_new, 0], found[is_new, 1] = attained, np.maximum(bounds, attained)
-        return found
-
-    def _break_even_radius(self, model: str) -> float | None:
-        errors, radius, judged = self.errors[model], self._radius, self._judged
-        if not errors.is_affine:
-            return None
-        if judged.size(model, "clean") >= judged.baseline_size - judged.rounding:
-            return 0.0
-        if errors.unit_shift is not None:
-            return self.loss.radius_of_risk(errors.clean, errors.unit_shift, self.baseline_risk)
-        return crossing_radius(
-            lambda size: self.loss.risk_of(self._at(model, size)[0]) >= self.baseline_risk,
-            radius,
-            FORMULA_TOLERANCE,
-        )[1]
-
-    def _holds(self, radius: float, assured: Array) -> bool:
-        """Return whether `best`, with these errors, is still the advice at a radius."""
-        attained = {name: self._at(name, radius)[0] for name in self.errors if name != self.best}
-        errors = {
-            name: replace(
-                each, worst=attained.get(name, assured), upper=attained.get(name, assured)
-            )
-            for name, each in self.errors.items()
-        }
-        there = replace(self._judged, errors=errors)
-        if any(there.is_worse(self.best, name) for name in attained):
-            return False
-        if self.beats_baseline:
-            return there.is_ahead(self.best, "worst")
-        return not there.is_tied(there.baseline_size, there.size(self.best, "worst"))
-
-    def _last_holding(self, step: float) -> float:
-        """Go from the threat's radius in steps while the advice holds, and return where it ends."""
-
-        def holds(radius: float) -> bool:
-            return self._holds(radius, self._at(self.best, radius)[1])
-
-        inside = self.threat.radius
-        for _ in range(_MOST_STEPS):
-            if not holds(outside := inside * step):
-                break
-            inside = outside
-        else:
-            return math.inf if step > 1 else 0.0 if holds(0.0) else inside
-        while abs(outside / inside - 1) > ATTACK_TOLERANCE:
-            middle = inside * math.sqrt(outside / inside)
-            inside, outside = (middle, outside) if holds(middle) else (inside, middle)
-        return inside

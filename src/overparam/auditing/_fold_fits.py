@@ -112,7 +112,7 @@ class FoldFits:
         return {n: HeldOutErrors.joined(parts[n]) for n in names if n not in failures}, failures
 
     def attack_anew(self, name: str, radii: Array) -> Array:
-        """Refit a model, and return its attained errors and their bounds at other radii."""
+        """Refit a model, and return its attained errors and their bounds for each other radius."""
         pieces = [ModelFold(name, fold) for fold in range(len(self.plan))]
         return np.concatenate(self._map(partial(_fit_and_attack_at, radii), pieces), axis=2)
 
@@ -321,7 +321,7 @@ def _fit_and_attack(
 def _fit_and_attack_at(radii: Array, fitter: _Fitter, piece: ModelFold) -> Array:
     subject = fitter.subject(piece)
     intervals = (subject.attack(radius).interval for radius in radii.tolist())
-    return np.stack([_worst_errors(subject.loss, each, subject.y) for each in intervals], axis=1)
+    return np.stack([_worst_errors(subject.loss, each, subject.y) for each in intervals])
 
 
 def _worst_errors(loss: Loss, interval: Interval, y: Array) -> Array:

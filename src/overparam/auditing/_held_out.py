@@ -32,7 +32,8 @@ class HeldOutErrors:
     coefs : ndarray of shape (n_folds, n_targets or n_classes, n_features), or None
         For an affine model under bounds, its slopes.
     stretched : ndarray of shape (len(RUNGS), n_rows, n_targets), or None
-        For any other, the errors when the worst changes are scaled with the radius.
+        For another smooth model, the errors when the worst changes are scaled with the radius.
+        The worst change of a tree stops at a threshold, and says little of other radii.
     """
 
     clean: Array
@@ -68,6 +69,8 @@ class HeldOutErrors:
         errors = cls(clean, worst, upper, by_output(subject.model.prediction), frozenset({method}))
         growth = subject.growth(found)
         if isinstance(growth, Reattack) or subject.is_seen:
+            if not subject.model.form.is_smooth and found.coef is None:
+                return errors
             rungs = [worst if rung == 1 else subject.stretched(found, rung) for rung in RUNGS[1:]]
             stretched = np.maximum.accumulate([clean, *rungs])
             # The attack at the radius itself is the reported one, and no smaller may pass it.
@@ -89,7 +92,7 @@ class HeldOutErrors:
         clean, worst, upper, prediction = map(join, ("clean", "worst", "upper", "prediction"))
         methods = frozenset[str]().union(*(part.methods for part in parts))
         errors = cls(clean, worst, upper, prediction, methods, join("unit_shift"), join("coefs"))
-        if errors.is_affine:
+        if all(part.stretched is None for part in parts):
             return errors
         return replace(errors, stretched=np.concatenate([p.ladder[0] for p in parts], axis=1))
 

@@ -160,17 +160,16 @@ class Standings:
         """Whether even the best model is no better than the baseline."""
         return self.is_tied(self.baseline_size, self.size(self.best))
 
-    @property
-    def seems_of_use(self) -> bool:
-        """Whether the best model is of use, if these folds can be trusted."""
-        is_lower = not self.is_futile
-        return is_lower and (self.is_surely_ahead(self.best) or self._shows_signal(self.best))
+    def seems_of_use(self, model: str) -> bool:
+        """Return whether a model is of use, if these folds can be trusted."""
+        is_lower = not self.is_tied(self.baseline_size, self.size(model))
+        return is_lower and (self.is_surely_ahead(model) or self._shows_signal(model))
 
     @cached_property
     def best_is_of_use(self) -> bool:
         if self.baseline.folds_leak:
             return self.in_time_order is not None and self.in_time_order.best_is_of_use
-        return self.seems_of_use
+        return self.seems_of_use(self.best)
 
     def is_tied(self, size: float, least: float) -> bool:
         """Return whether an error is no higher than another, to the digits that are printed."""

@@ -1,21 +1,17 @@
 """A comparison in sentences that can be quoted one by one, so each names the model it is about."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from overparam._options import option
 from overparam._text import format_number, join_words
 from overparam.auditing._fold_fits import FoldFits
+from overparam.auditing._radii import OtherRadii
 from overparam.auditing._standings import Side, Standings
 
 
-def verdict(
-    judged: Standings,
-    fits: FoldFits,
-    break_even_radius: Callable[[str], float | None],
-    failures: dict[str, str],
-) -> str:
+def verdict(judged: Standings, radii: OtherRadii, failures: dict[str, str]) -> str:
     """Return which model to use, and how sure that is."""
     words = _Words(judged)
     return " ".join(
@@ -23,9 +19,9 @@ def verdict(
             words.recommendation(),
             words.doubts(),
             words.open_brackets(),
-            _measurements(fits),
+            _measurements(radii.fits),
             words.notes_on_time(),
-            words.sharper_model(break_even_radius, fits),
+            words.sharper_model(radii),
             (f"The {name} model failed and is left out ({why})." for name, why in failures.items()),
         )
     )
@@ -113,9 +109,7 @@ class _Words:
                 yield "still" if check.beats_baseline else "not shown to be"
                 yield f"better than {_Words(check)._baseline}."
 
-    def sharper_model(
-        self, break_even_radius: Callable[[str], float | None], fits: FoldFits
-    ) -> Iterator[str]:
+    def sharper_model(self, radii: OtherRadii) -> Iterator[str]:
         """Yield which rejected model is clearly better on clean inputs, and up to what radius."""
         judged, best = self.judged, self.judged.best
         sharpest = min(judged.errors, key=lambda name: judged.size(name, "clean"))
@@ -129,7 +123,7 @@ class _Words:
             yield f"On clean inputs the {sharpest} model is better"
             yield f"({judged.loss.label} {self._text(sharpest, 'clean')}),"
             yield f"but that model's worst case is {self._worst(sharpest)}."
-            if 0 < (share := (break_even_radius(sharpest) or 0) / fits.task.threat.radius) < 1:
+            if 0 < (share := (radii.break_even(sharpest) or 0) / radii.radius) < 1:
                 yield f"The {sharpest} model does better than {judged.loss.baseline_label} only if"
                 yield f"input errors stay within {format_number(100 * share, 2)}% of those assumed."
 

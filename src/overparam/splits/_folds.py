@@ -50,7 +50,7 @@ class Folds:
     """A value for ``cv`` that says more than a number; ``cv=5`` is ``Folds(5)``.
 
     It is a scikit-learn splitter too, so a search can tune on the same kind of folds. There it
-    takes a target that does not hold numbers for classes.
+    takes text and truth values for classes.
 
     Parameters
     ----------
@@ -82,7 +82,7 @@ class Folds:
         return self.count * self.repeats if X is None else len(self._plan(X, y, groups))
 
     def _plan(self, X: MatrixLike, y: Any, groups: Any) -> "FoldPlan":
-        is_text = y is not None and np.asarray(y).dtype.kind not in "iuf"
+        is_text = y is not None and np.ndim(y) == 1 and isinstance(np.asarray(y)[0], str | np.bool_)
         return plan_folds(self, X, y, groups, stratify=is_text)
 
 
