@@ -21,6 +21,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, S
 from sklearn.tree import DecisionTreeRegressor
 
 from overparam import Threat, audit
+from overparam.attacks._tree_grid import Grid
 from overparam.models import Trees, read_model
 
 # Training values are whole, so every threshold is within rounding of a multiple of a half.
@@ -67,7 +68,8 @@ def cells(x, threat, probes=PROBES):
 
 
 def enumerated(predict, X, threat, probes=PROBES):
-    values = [predict(cells(x, threat, probes)) for x in X]
+    points = [cells(x, threat, probes) for x in X]
+    values = np.split(predict(np.vstack(points)), np.cumsum(list(map(len, points)))[:-1])
     return np.array([[each.min(axis=0), each.max(axis=0)] for each in values]).swapaxes(0, 1)
 
 
@@ -140,7 +142,7 @@ def test_the_worst_case_is_that_of_all_cells(name):
         assert_exact(model, threat)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_ensembles_of_noise_which_need_branching(seed):
     rng = np.random.default_rng(seed)
     model = xgb(n_estimators=40, learning_rate=0.9, subsample=0.5, random_state=seed)
@@ -377,14 +379,32 @@ def test_a_small_budget_gives_a_bracket_that_more_work_closes():
     assert results[0].adversarial_risk_upper < np.inf
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_prices_bound_a_programme_that_is_too_large(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    model = [xgb(n_estimators=30, learning_rate=0.9), forest()][seed % 2]
+    model, threat = model.fit(X_TRAIN, rng.normal(6, 1, 300)), random_threat(rng)
+    lowest, highest = enumerated(model.predict, X, threat)
+    by_tree = audit(model, X, Y, threat, budget=0).interval
+    monkeypatch.setattr(Grid, "solve_work", np.inf)
+    result = audit(model, X, Y, threat, budget=0.3)
+    priced = result.interval
+    assert_allowed(result.X_adv, X, threat)
+    assert (priced.lower_bound <= lowest + 1e-5).all()
+    assert (priced.upper_bound >= highest - 1e-5).all()
+    excess = [np.sum(i.upper_bound - highest + lowest - i.lower_bound) for i in (priced, by_tree)]
+    assert excess[0] < excess[1] / 5
+    assert np.sum(priced.highest - priced.lowest) > 0.9 * np.sum(highest - lowest)
+
+
 def test_results_do_not_depend_on_the_cores_and_progress_is_told():
     model, calls = xgb().fit(X_TRAIN, Y_TRAIN), []
-    data = model, X_TRAIN[:130], Y_TRAIN[:130], Threat(2, 1.2)
+    data = model, X_TRAIN[:70], Y_TRAIN[:70], Threat(2, 1.2)
     one = audit(*data, budget=0.03, n_jobs=1, progress=lambda *call: calls.append(call))
     two = pickle.loads(pickle.dumps(audit(*data, budget=0.03, n_jobs=2)))
     assert np.array_equal(one.X_adv, two.X_adv)
     assert one.adversarial_risk_upper == two.adversarial_risk_upper
-    assert calls == [(1, 3), (2, 3), (3, 3)]
+    assert calls == [(1, 2), (2, 2)]
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from overparam._typing import Array, Indices, Matrix
-from overparam.attacks._tree_program import (
-    FRACTIONAL,
-    BranchAndBound,
-    Grid,
-    LinearProgram,
-    Relaxation,
-)
+from overparam.attacks._linear_program import LinearProgram, Relaxation
+from overparam.attacks._tree_grid import Grid
 from overparam.attacks._tree_pruning import Neighbourhood
+from overparam.attacks._tree_search import FRACTIONAL, BranchAndBound
 from overparam.models import Reach
 
 _SLACK = 1e-9
@@ -171,7 +167,7 @@ class LinkedSearch(BranchAndBound):
         beyond = (self._slopes @ z)[grid.cut_axis] - self._cells[1, grid.cell_below]
         point = grid.point(np.where(z.any(), beyond > 0, grid.sides(grid.start)))
         self._work += 3 * grid.move_work
-        if (value := grid.value_and_gains(self._weights, point)[0]) > self._best:
+        if (value := grid.value_and_gains(self._likely, point)[0]) > self._best:
             self.point, self._best, self.z = point, value, z
 
     def _narrowed(self, span: Indices) -> Indices | None:

@@ -66,6 +66,8 @@ class Splits(NamedTuple):
     """Shape (3, n): the keys of its left part, its right part and the whole box."""
     values: Array
     """Shape (2, 2, n): the least and the most that is certain to be added in the two parts."""
+    parents: Indices
+    """The part that each lies in: twice its split's position, plus 1 on the right; or else -1."""
 
 
 class Pruned(NamedTuple):
@@ -226,7 +228,10 @@ class _Branches:
         branches, cuts = map(np.hstack, zip(*levels, strict=True))
         order = np.argsort(self.row[branches[2]], kind="stable")
         branches, ends = branches[:, order], np.cumsum(self.counts)[:-1]
-        fields = cuts[:, order], self._key[branches], values[:, branches[:2]]
+        places = np.full(len(self.row), -1)
+        positions = np.arange(len(order)) - np.r_[0, ends].repeat(self.counts)
+        places[branches[:2]] = 2 * positions + [[0], [1]]
+        fields = cuts[:, order], self._key[branches], values[:, branches[:2]], places[branches[2]]
         rows = zip(*(np.split(field, ends, axis=-1) for field in fields), strict=True)
         return [
             Pruned(Splits(*splits), values[:, row], limits[:, row], bool(is_whole[row]))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from overparam._typing import Array, Indices, Mask
+from overparam.attacks._tree_grid import Grid
 from overparam.attacks._tree_links import LinkedSearch, SharedLinks
-from overparam.attacks._tree_program import BranchAndBound, Grid
 from overparam.attacks._tree_pruning import Neighbourhood, Pruned, Pruner
+from overparam.attacks._tree_search import BranchAndBound
 from overparam.losses import Loss
 from overparam.models import LINKS
 
@@ -16,8 +17,8 @@ ROW_WORK = 50_000.0
 """The default for a row, about 50 ms. What easy rows leave goes to the hard ones of their block."""
 _SPLIT_WORK = 3.0
 """What it costs to find a split within reach and to list its boxes."""
-_PRUNING_SHARE = 0.4
-"""The most of a row's work that goes to finding splits."""
+_PRUNING_SHARE = 0.25
+"""Past this share of a row's work no deeper level of the trees is opened."""
 _IDLE_SHARE = 0.1
 """The share of a row's work for the end that cannot have the larger loss."""
 _BLOCK_ROWS, _BLOCK_PATHS = 64, 2**20
@@ -101,15 +102,15 @@ class RowSolver:
             attained, bounds = self.loss.of_error(self.loss.error(link(totals), self.y[row])).T
             worst = attained.max() if is_faithful else 0.0
             order = (1, 0) if bounds[1] > bounds[0] else (0, 1)
-            return [ends[end] for end in order if bounds[end] > worst and ends[end].can_step]
+            return [ends[end] for end in order if bounds[end] > worst and ends[end].is_open]
 
         spent, limit = _SPLIT_WORK * n_splits, (1 - _IDLE_SHARE) * work
-        while (rivals := contenders()) and spent < limit:
+        while spent < limit and (rivals := [end for end in contenders() if not end.is_too_large]):
             spent += rivals[0].step((limit - spent) / len(rivals))
         limit = spent + _IDLE_SHARE * work
         # A loss with a floor needs only the lower end, and only its sign.
         for end in sorted(ends, key=lambda end: end.steps) if self.loss.floor is None else ():
-            while end.can_step and spent < limit:
+            while end.is_open and not end.is_too_large and spent < limit:
                 spent += end.step(limit - spent)
         points = np.array([end.point for end in ends])
         is_exact = np.array([is_faithful and end.bound == end.attained for end in ends])
