@@ -10,7 +10,7 @@ from overparam import Threat
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0, 1, (30, 8)) * np.arange(1, 9)
 Y = X @ RNG.normal(size=8) + RNG.normal(size=30)
-SUM = Threat.from_pairs(X[:3], X[3:6], radius=0.1) + Threat(radius=0.3)
+SUM = Threat.from_pairs(X[:3], X[3:6] / 2, radius=0.1) + Threat(radius=0.3)
 
 
 @pytest.mark.parametrize("threat", [SUM, SUM.within(0, np.arange(1, 9))])

@@ -150,6 +150,8 @@ class AttackTask:
             ascend(extremes, smooth, extremes.climbs, starts, steps=STEPS)
             explore(extremes, smooth, values, extremes.climbs, rng)
         else:
+            if not reach.is_separable:
+                self._follow_secants(extremes)
             search(extremes, values, rng, stepped=stepped)
         return extremes
 
