@@ -5,7 +5,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from overparam import AdversarialClassifier, AdversarialClassifierCV, MaxMarginClassifier, Threat
+from overparam import (
+    AdversarialClassifier,
+    AdversarialClassifierCV,
+    MaxMarginClassifier,
+    Threat,
+    audit,
+)
 from overparam.estimators import TunedClassifier
 from tests.logistic.references import two_classes, zero_radius
 
@@ -92,6 +98,29 @@ def test_the_grid_runs_from_no_model_to_the_largest_margin(p):
     radii = AdversarialClassifierCV(Threat(p, 0.01), radii=4, cv=3).fit(X, signs).radii_
     assert radii[0] == pytest.approx(zero_radius(X, signs, p))
     assert 0.5 < radii[-1] / MaxMarginClassifier(p).fit(X, signs).margin_ < 1
+
+
+def test_if_the_folds_prefer_the_largest_margin_all_rows_get_it_too():
+    X, y = np.random.default_rng(0).normal(size=(30, 2000)), np.arange(30) % 3 == 0
+    X[y, :100] += 1
+    assert AdversarialClassifierCV(Threat(2, 0.1)).fit(X, y).separable_
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        MaxMarginClassifier(),
+        AdversarialClassifier(),
+        AdversarialClassifierCV(radii=3),
+        TunedClassifier(),
+    ],
+)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_audits_are_exact(model, n_classes):
+    (X, y), threat = labelled(40, 5, n_classes), Threat(2, 0.2)
+    result = audit(model.fit(X, y), X, y, threat)
+    assert result.exact
+    assert result.adversarial_risk == np.mean(worst_margins(model, X, y, threat) <= 0)
 
 
 @pytest.mark.parametrize("family", ["ridge", "lasso"])

@@ -107,16 +107,11 @@ class MaxMarginClassifier(CertifiedClassifier):
         )
         fits = [data.fit(score, [0.0], self.tol, self.max_iter)[0] for score in data.scores]
         self._store(fits)
-        self._slopes = np.array([fit.least_score for fit in fits])
-        if len(fits) > 1:
-            # Scores that compete must stay log-odds, or the narrowest margin would outweigh all.
-            self._slopes[:] = 1.0
-        self.coef_ /= self._slopes[:, None]
-        self.intercept_ /= self._slopes
+        # Scores that compete must stay log-odds, or the narrowest margin would outweigh all.
+        self._slope = fits[0].least_score if len(fits) == 1 else 1.0
+        self.coef_ /= self._slope
+        self.intercept_ /= self._slope
         return self
-
-    def _log_odds(self, X: MatrixLike) -> Array:
-        return np.asarray(self.decision_function(X) * self._slopes)
 
 
 class AdversarialClassifier(CertifiedClassifier):
@@ -316,7 +311,8 @@ class AdversarialClassifierCV(CertifiedClassifier):
         path = _RadiusPath(self.radii_, spread, class_weights, fit_intercept, tol, self.max_iter)
         risks, best = cross_validate_classes(data, path, threat, folds, self.n_jobs)
         self.cv_risk_, self.cv_adversarial_risk_ = risks
-        self.radius_ = float(self.radii_[best].max())
+        # Radii below the folds' margins tie. All rows have a smaller margin, so take the least.
+        self.radius_ = float(self.radii_[best].min())
         self.training_threat_ = trained = at_radius(whole, part, self.radius_)
         data = data if len(whole.parts) == 1 else prepare(trained.with_radius(1))
         self._store([data.fit(i, [trained.radius], tol, self.max_iter)[0] for i in data.scores])

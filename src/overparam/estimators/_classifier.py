@@ -24,6 +24,8 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     classes_: NDArray[Any]
     intercept_: Array
+    _slope = 1.0
+    """The factor that makes log-odds of the scores."""
 
     def decision_function(self, X: MatrixLike) -> Array:
         """Return ``X @ coef_.T + intercept_``; of two classes, the lead of the second."""
@@ -37,12 +39,9 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     def predict_proba(self, X: MatrixLike) -> Array:
         """Return the chance of each class: the logistic function of its score, summing to 1."""
-        odds = self._log_odds(X)
+        odds = self.decision_function(X) * self._slope
         odds = np.column_stack([-odds, odds]) if odds.ndim == 1 else odds
         return np.asarray(softmax(log_expit(odds), axis=1))
-
-    def _log_odds(self, X: MatrixLike) -> Array:
-        return self.decision_function(X)
 
     def _labelled_data(
         self,
