@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
 from sklearn.dummy import DummyRegressor
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -209,6 +209,8 @@ def test_the_scorer_takes_the_bound_where_there_is_one(data):
         assert op.scorer(THREAT)(searched, *data) == pytest.approx(exact)
     for model in loose, searched:
         assert op.scorer(THREAT, figure="attack")(model, *data) == pytest.approx(exact)
+    weighted = op.scorer(THREAT)(loose, *data, sample_weight=np.arange(60) < 9)
+    assert weighted == pytest.approx(op.scorer(THREAT)(loose, data[0][:9], data[1][:9]))
     with pytest.raises(ValueError, match="not a Threat"):
         op.scorer(0.1)
 
@@ -225,6 +227,11 @@ def test_searches_tune_for_the_worst_case(data):
     assert search.best_score_ == pytest.approx(-np.sqrt(folds["adversarial_risk"]).mean())
     halving = ms.HalvingGridSearchCV(model, grid, scoring=scorer, cv=3, random_state=0).fit(X, y)
     assert halving.best_params_ == search.best_params_
+    weighted = ms.GridSearchCV(Ridge(), {"alpha": [30]}, scoring=scoring, refit="worst", cv=3)
+    assert weighted.fit(X, y, sample_weight=np.ones(60)).best_score_ < 0
+    with pytest.raises(ValueError, match="give it cv=5"):
+        RidgeCV(scoring=scorer).fit(X, y)
+    assert RidgeCV([0.01, 30], scoring=scorer, cv=5).fit(X, y).alpha_ == 30
     assert search.score(X, y) == pytest.approx(scorer(search, X, y))
 
 

@@ -231,6 +231,8 @@ def test_bad_input():
         "from which value": (LinearRegression().fit(X, codes), codes),
         "scores 3 classes": (lambda X: X, y),
     }
+    with pytest.raises(ValueError, match='task="classify"'):
+        op.audit(model.decision_function, X, y, THREAT)
     for message, (given, labels) in cases.items():
         with pytest.raises(ValueError, match=message):
             op.audit(given, X, labels, THREAT, task="classify")

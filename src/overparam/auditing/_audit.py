@@ -82,6 +82,8 @@ def audit(
     if isinstance(subject, ClassSubject):
         _check_labels(subject)
     found, read = subject.attack(), subject.model
+    # A linear classifier's contributions are as large as X, and no longer need the estimator.
+    can_wait = isinstance(subject, ClassSubject) and found.coef is not None
     fields: dict[str, Any] = {
         "threat": subject.threat,
         "method": found.method,
@@ -90,8 +92,7 @@ def audit(
         "interval": found.interval,
         "interval_at": subject.growth(found),
         "X_adv": _presented(read, found.X_adv),
-        # Only an affine model's can wait: the others need the estimator, which may change.
-        "added": found.contributions if found.unit_shift is not None else found.contributions(),
+        "added": found.contributions if can_wait else found.contributions(),
         "coef": found.coef,
         "feature_names": read.inputs.names,
         "target_names": target_names(y),

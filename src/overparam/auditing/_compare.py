@@ -15,7 +15,6 @@ from sklearn.model_selection import KFold
 from overparam._typing import Estimator, MatrixLike
 from overparam._validation import (
     as_array_with_gaps,
-    as_finite_array,
     check_count,
     check_number,
     check_row_counts,
@@ -25,7 +24,7 @@ from overparam.auditing._baseline import Baseline, Majority
 from overparam.auditing._comparison import Comparison
 from overparam.auditing._fold_fits import FoldFits, ModelFold, SharedInputs
 from overparam.auditing._measured import Deal
-from overparam.auditing._subject import classifies
+from overparam.auditing._subject import as_targets, classifies
 from overparam.auditing._uncertainty import Blocks
 from overparam.jobs import Progress
 from overparam.losses import MISCLASSIFICATION, SQUARED_ERROR, Loss
@@ -242,7 +241,7 @@ def _checked_task(
     if True in kinds:
         loss, (classes, targets) = MISCLASSIFICATION, label_classes(y)
     else:
-        loss, classes, targets = SQUARED_ERROR, None, as_finite_array(y, "y", ndim=(1, 2))
+        loss, classes, targets = SQUARED_ERROR, None, as_targets(y, "classifiers")
     check_row_counts(X.shape[0], len(targets))
     labels = None if groups is None else label_groups(groups, len(targets))
     named = {str(name): model for name, model in models.items()}

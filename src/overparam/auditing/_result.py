@@ -1,7 +1,7 @@
 """The outcome of an audit, and how it grows with the radius."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -84,6 +84,12 @@ class AuditResult:
     loss: Loss = SQUARED_ERROR
     as_given: Callable[[Array], MatrixLike] = field(default=np.asarray)
 
+    def __post_init__(self) -> None:
+        if self.is_seen:
+            limit = np.full(self.interval.lowest.shape, np.inf)
+            unproven = replace(self.interval, lower_bound=-limit, upper_bound=limit)
+            object.__setattr__(self, "interval", unproven)
+
     @cached_property
     def contributions(self) -> Array:
         """What each feature's change adds to the error: (n_targets, n_samples or 1, n_features)."""
@@ -102,7 +108,7 @@ class AuditResult:
     @property
     def worst_error_upper(self) -> Array:
         """The error of each prediction that no attack exceeds."""
-        return self._upper(self.interval)
+        return self.loss.worst_error_upper(self.interval, self.y)
 
     @property
     def risk(self) -> float:
@@ -213,7 +219,11 @@ class AuditResult:
         attained = np.maximum.accumulate(
             [self.loss.worst_error(each, self.y) for each in intervals]
         )
-        bounds = np.minimum.accumulate([self._upper(each) for each in intervals[::-1]])
+        bounds = np.minimum.accumulate(
+            [self.loss.worst_error_upper(each, self.y) for each in intervals[::-1]]
+        )
+        if self.is_seen:
+            bounds[:] = np.inf
         columns = {"adversarial_risk": attained, "adversarial_risk_upper": bounds[::-1]}
         risks = {
             name: self.loss.of_error(errors.reshape(len(sizes), -1)).mean(axis=1)[order]
@@ -280,10 +290,6 @@ class AuditResult:
     @property
     def _has_formula(self) -> bool:
         return isinstance(self.interval_at, LinearGrowth | BoundedGrowth)
-
-    def _upper(self, interval: Interval) -> Array:
-        errors = self.loss.worst_error_upper(interval, self.y)
-        return np.full(errors.shape, np.inf) if self.is_seen else errors
 
     @property
     def _features(self) -> Sequence[str | int]:

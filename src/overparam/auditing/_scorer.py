@@ -3,8 +3,10 @@
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
+
 from overparam._typing import Estimator, MatrixLike
-from overparam._validation import check_choice, check_count, check_number
+from overparam._validation import as_sample_weight, check_choice, check_count, check_number
 from overparam.auditing._subject import read_subject
 from overparam.threat import Threat, check_threat
 
@@ -18,10 +20,17 @@ class WorstCaseScorer:
     budget: float = 1.0
     seed: int = 0
 
-    def __call__(self, estimator: Estimator, X: MatrixLike, y: MatrixLike) -> float:
+    def __call__(
+        self, estimator: Estimator, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike = None
+    ) -> float:
+        if type(estimator).__name__ in ("_IdentityRegressor", "_IdentityClassifier"):
+            raise ValueError(
+                "Leave-one-out in RidgeCV shows a scorer only predictions, which cannot be "
+                "attacked; give it cv=5, or use MinNormRegressorCV(threat)."
+            )
         subject = read_subject(estimator, X, y, self.threat, seed=self.seed, budget=self.budget)
-        found = subject.attack()
-        attained, bound = subject.loss.risks(found.interval, subject.y)
+        weights, loss = as_sample_weight(sample_weight, len(subject.y)), subject.loss
+        found, error = subject.attack(), loss.worst_error
         if subject.is_seen:
             warnings.warn(
                 "The model was trained on the measured samples that it is scored on, so its worst "
@@ -30,15 +39,20 @@ class WorstCaseScorer:
                 stacklevel=2,
             )
         elif self.figure == "bound" and subject.is_proven(found):
-            return -float(subject.loss.reported(bound))
-        elif self.figure == "bound" and attained < bound:
+            error = loss.worst_error_upper
+        elif self.figure == "bound" and not self.threat.is_zero:
             warnings.warn(
                 "No bound is proven for this model, so it is scored by the attack that a search "
                 'found, and worse inputs may exist. scorer(threat, figure="attack") scores all '
                 "models in that way.",
                 stacklevel=2,
             )
-        return -float(subject.loss.reported(attained))
+        losses = loss.of_error(error(found.interval, subject.y))
+        return -float(loss.reported(np.average(losses, axis=0, weights=weights).mean()))
+
+    def _accept_sample_weight(self) -> bool:
+        # A search with several metrics asks this of each, and fails on a plain function.
+        return True
 
 
 def scorer(
@@ -62,7 +76,7 @@ def scorer(
     Returns
     -------
     callable
-        It takes a fitted estimator, ``X`` and ``y``, serves as ``scoring=``, and pickles.
+        It takes a fitted estimator, ``X``, ``y`` and any ``sample_weight``, and it pickles.
 
     Examples
     --------

@@ -191,7 +191,7 @@ def read_subject(
             model=classifier.model, y=known, classifier=classifier, labels=classes[codes], **shared
         )
     else:
-        targets = as_finite_array(y, "y", ndim=(1, 2)).copy()
+        targets = as_targets(y, 'a classifier, or task="classify"').copy()
         subject = Subject(model=read_model(estimator, X, threat), y=targets, **shared)
         if (given := targets[0].size) != (count := subject.model.prediction.shape[1]):
             raise ValueError(
@@ -205,6 +205,16 @@ def read_subject(
         "audit fewer rows or targets at a time",
     )
     return subject
+
+
+def as_targets(y: MatrixLike, remedy: str) -> Array:
+    """Return a regressor's targets. ``remedy`` is what to give if they turn out to be labels."""
+    try:
+        return as_finite_array(y, "y", ndim=(1, 2))
+    except ValueError as error:
+        if not any(isinstance(value, str) for value in np.array(y, dtype=object).flat):
+            raise
+        raise ValueError(f"{error} If y holds the labels of classes, give {remedy}.") from None
 
 
 def classifies(estimator: Estimator) -> bool:
