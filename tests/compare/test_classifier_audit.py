@@ -31,6 +31,8 @@ THREAT = op.Threat(radius=0.5)
 LINEAR = [
     LogisticRegression(),
     LinearSVC(),
+    op.MaxMarginClassifier(),
+    op.AdversarialClassifier(radius=0.1),
     RidgeClassifier(),
     SGDClassifier(random_state=0),
     LinearDiscriminantAnalysis(),

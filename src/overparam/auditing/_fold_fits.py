@@ -139,8 +139,12 @@ class FoldFits:
         pieces = [ModelFold(n, k) for n in self.task.models for k in range(len(self.plan))]
         found: dict[ModelFold, str] = {}
         anew = cache(lambda piece: None if isinstance(new := self._run([piece])[0], str) else new)
-        adopt: Callable[..., list[ModelFold]]
-        adopt = partial(adoptable, recompute=anew, series=lambda piece: piece.model)
+
+        def adopt(
+            old: dict[ModelFold, HeldOutErrors], figures: Callable[[Any], Array]
+        ) -> list[ModelFold]:
+            return adoptable(old, partial(anew), series=lambda piece: piece.model, figures=figures)
+
         is_known = not runs
         for run in runs:
             records = {piece: store.get(self._key(run, piece, "-")) for piece in pieces}

@@ -129,7 +129,7 @@ class OtherRadii:
             if rung in (0, 1):
                 return self.at(model, radius)
             # One refit serves all the rungs.
-            return self.attacked(model, self.radius * RUNGS)[RUNGS.tolist().index(rung)]
+            return self.attacked(model, self.radius * RUNGS)[int(np.searchsorted(RUNGS, rung))]
 
         found = {name: self.at(name, radius) for name in self.judged.errors} | {best: anew(best)}
         doubts = self._objections(found)

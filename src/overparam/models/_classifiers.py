@@ -22,7 +22,7 @@ from sklearn.exceptions import NotFittedError
 
 from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array
-from overparam.estimators import LinearClassifier
+from overparam.estimators import LinearClassifier, MaxMarginClassifier
 from overparam.losses import class_scores, margins
 from overparam.models._forms import Affine, Chain, Form, UnreadableError
 from overparam.models._model import Model, read_model
@@ -253,7 +253,7 @@ def _lead(step: _Lead, given: StepInput) -> Form:
     *(linear_model.LogisticRegression, linear_model.LogisticRegressionCV, svm.LinearSVC),
     *(linear_model.RidgeClassifier, linear_model.RidgeClassifierCV),
     *(linear_model.SGDClassifier, linear_model.Perceptron),
-    *(discriminant_analysis.LinearDiscriminantAnalysis, LinearClassifier),
+    *(discriminant_analysis.LinearDiscriminantAnalysis, LinearClassifier, MaxMarginClassifier),
 )
 def _linear_classifier(step: Estimator, given: StepInput) -> Form:
     # Before another step, discriminant analysis gives a projection and not its scores.
