@@ -126,7 +126,7 @@ def test_lines_and_slopes_enclose_each_activation(name):
     assert ((least * steps - slack <= rises) & (rises <= most * steps + slack)).all()
 
 
-@pytest.mark.parametrize("seed", range(42))
+@pytest.mark.parametrize("seed", [*range(42), 176])  # In the last, one end is 1e26 times the other.
 def test_no_point_passes_a_bound(seed, monkeypatch):
     if seed % 2:  # A good attack could hide a wrong bound, since no bound is left below it.
         record = _Bracket.record

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from overparam._arrays import EPS, slices
+from overparam._arrays import slices
 from overparam._threads import single_threaded_blas
 from overparam._typing import Array, Indices, Mask
 from overparam.attacks._relaxation import (
@@ -22,6 +22,7 @@ from overparam.attacks._relaxation import (
 )
 from overparam.attacks._task import AttackTask, Found, attack_form
 from overparam.jobs import run_pieces
+from overparam.losses import TIED_RISK
 from overparam.models import Layer, Lines, Network, Reach
 
 _ROW_WORK = 2e7
@@ -32,8 +33,8 @@ _PILOT_SHARE = 0.15
 """Each way of branching gets this share of the work, and the better one gets the rest."""
 _HOPELESS = 3.0
 """Branching whose pilot leaves so many times the gap of the joint bound will not catch up."""
-_MOST_SPLIT_INPUTS = 24
-"""In more dimensions, no budget can halve every side of a box."""
+_MOST_SPLIT_INPUTS, _MOST_SPLIT_UNITS = 24, 200
+"""No budget can halve each of more sides of a box, or split enough among more units."""
 _BATCH_WORK, _BATCH_REGIONS = 1e6, (4, 64)
 """The work of one batch, and the fewest and the most regions that it splits."""
 _OPEN_ENTRIES = 2**25
@@ -45,7 +46,7 @@ _MOST_DEPTH = 200
 """By then a region's lines have settled, or its sides are as short as rounding."""
 _CLOSED, _CLOSED_ROUNDING = 1e-10, 0.1
 """A gap is closed at this share of the output's range, or of the allowance for rounding."""
-_JOINT_STEPS = 30
+_JOINT_STEPS = 24
 """At the default budget. More take little off the gap, so they grow as its square root."""
 _CHUNK_ROWS, _FEW_CHUNKS = 16, 4
 """The rows of one piece of work; so few pieces end before other processes have started."""
@@ -132,11 +133,12 @@ class _Prover:
         bracket = _Bracket(self, net, y if self.floor is None else self.floor, z, rounding)
         if net.stages and self.work and math.isfinite(rounding):
             bracket.tighten(self.work)
-        bounds = self.outputs(_SIDES, bracket.bounds)
-        # As for an affine model, "exact" overlooks rounding, but only that of double precision.
-        is_met = bounds - self.outputs(_SIDES, bracket.heights) <= 2 * bracket.tolerance
-        is_met &= self.form.precision.eps <= EPS and math.isfinite(rounding)
-        return bracket.z, np.where(np.isnan(bounds + rounding), np.inf, bounds + rounding), is_met
+        bounds = self.outputs(_SIDES, bracket.bounds) + rounding
+        attained = self.outputs(_SIDES, bracket.heights)
+        is_met = bounds - attained <= TIED_RISK * np.abs(
+            attained - (2 * _SIDES - 1) * bracket.target
+        )
+        return bracket.z, np.where(np.isnan(bounds), np.inf, bounds), is_met
 
 
 class _Bracket:
@@ -184,9 +186,13 @@ class _Bracket:
 
     def tighten(self, budget: float) -> None:
         """Try both ways of branching and the joint bound, and go on with what does best."""
-        trees, work = [], budget * _ROW_WORK
-        for by_input in (True, False) if self.net.size <= _MOST_SPLIT_INPUTS else (False,):
-            if self.gap(self.bounds) > 0 and _PILOT_SHARE * work > _BATCH_WORK:
+        trees, work, size = [], budget * _ROW_WORK, self.net.size
+        ways = {
+            True: size <= _MOST_SPLIT_INPUTS,
+            False: len(self.net.output) - size <= _MOST_SPLIT_UNITS,
+        }
+        for by_input, is_feasible in ways.items():
+            if is_feasible and self.gap(self.bounds) > 0 and _PILOT_SHARE * work > _BATCH_WORK:
                 trees.append(_Tree(self, by_input))
                 trees[-1].grow(_PILOT_SHARE * work)
         if self.gap(self.bounds) > 0:
@@ -359,9 +365,7 @@ class _Tree:
         size, regions, cuts, gaps, errors = self.net.size, np.arange(len(low)), [], [], []
         for stage, line, coef in zip(self.net.stages, lines, coefs, strict=True):
             cut = stage.activation.cut(low[:, stage.columns], high[:, stage.columns])
-            value = stage.activation(cut)
-            above = coef[:, 0] * (line.upper_slope * cut + line.upper_offset - value)
-            below = coef[:, 0] * (line.lower_slope * cut + line.lower_offset - value)
+            above, below = stage.errors(line, coef[:, 0], cut)
             cuts.append(cut)
             gaps.append(np.abs(above - below))
             errors.append(np.maximum(above, below))

@@ -23,6 +23,8 @@ from overparam.threat import Ball
 
 _PRICE_STEP, _PRICE_RATIO = 0.3, 4.0
 """A price moves by this power of the ratio of use to allowance, which is capped for steadiness."""
+_LEAST_SHARE = 0.1
+"""This share of a metric goes to all units alike, as a unit's error changes with the slopes."""
 TINY = 1e-150
 """Keeps divisions finite, and its square is still above zero."""
 
@@ -155,6 +157,12 @@ class Stage:
         """Where its variables stand among all."""
         return slice(self.weights.shape[1], sum(self.weights.shape))
 
+    def errors(self, line: Lines, coef: Array, t: Array) -> tuple[Array, Array]:
+        """Return ``coef`` times the upper and the lower line's distance from the activation."""
+        value = self.activation(t)
+        above = line.upper_slope * t + line.upper_offset - value
+        return coef * above, coef * (line.lower_slope * t + line.lower_offset - value)
+
 
 @dataclass(eq=False)
 class Reduced:
@@ -228,6 +236,12 @@ class Reduced:
             [centre - around.support(-direct) - bend, centre + around.support(direct) + bend]
         )
 
+    def lipschitz(self, weights: Array, metric: Array) -> float:
+        """Return how fast ``weights @ variables`` can change with ``z``, each in its metric."""
+        scaled = weights * np.sqrt(metric)[:, None]
+        direct = _spectral_norm(scaled[:, : self.size] / np.sqrt(self.around.metric))
+        return direct + float(self.through_stages(scaled, _spectral_norm))
+
     def through_stages(
         self, weights: Array, norm: Callable[[Array], Array | float]
     ) -> Array | float:
@@ -235,6 +249,7 @@ class Reduced:
         return sum(
             stage.lipschitz * norm(weights[:, stage.columns] * stage.spread / np.sqrt(stage.metric))
             for stage in self.stages
+            if stage.columns.stop <= weights.shape[1]
         )
 
 
@@ -271,10 +286,7 @@ def reduce(
         level = np.where(bends, 0.0, layer.activation(interval[0]) - slope * interval[0])
         if bends.any():
             metric = effect[bends] / np.ptp(interval[:, bends], axis=0) + TINY
-            scaled, lipschitz = weights[bends] * np.sqrt(metric)[:, None], math.inf
-            if jointly:
-                direct = _spectral_norm(scaled[:, : net.size] / np.sqrt(around.metric))
-                lipschitz = direct + float(net.through_stages(scaled, _spectral_norm))
+            lipschitz = net.lipschitz(weights[bends], metric) if jointly else math.inf
             parts = weights[bends], offsets[bends], interval[:, bends], slope[bends], spread[bends]
             net.stages.append(Stage(layer.activation, *parts, metric, lipschitz))
         linear = following.weights.T * layer.blend(1.0, slope)
@@ -318,7 +330,13 @@ def joint_bound(
     """
     around, stages = net.around, net.stages
     chord, constant = around.length_limit
-    allowances = np.array([stage.lipschitz for stage in stages])[:, None] ** 2
+    metrics = _metrics(net, coef)
+    allowances = np.array(
+        [
+            [net.lipschitz(stage.weights, each) ** 2 for each in metric]
+            for stage, metric in zip(stages, metrics, strict=True)
+        ]
+    )
     pieces = [_pieces(stage) for stage in stages]
     centre, limits = start / 2, np.full(len(coef), np.inf)
     prices, use = np.zeros((2, len(stages), len(coef)))
@@ -328,15 +346,15 @@ def joint_bound(
         allowed = allowances * np.maximum(centre @ chord + constant - squares, TINY)
         gains, bound = coef, np.zeros(len(coef))
         for depth, stage in reversed([*enumerate(stages)]):
-            own, t = gains[:, stage.columns], inputs[depth]
-            if step == 0:  # The best price if every unit were a ReLU at its kink.
-                pull = (own * stage.spread) ** 2 @ (1 / stage.metric)
-                prices[depth] = np.sqrt(pull / allowed[depth] / 8) + TINY
-            curvature = prices[depth, :, None] * stage.metric
+            own, t, metric = gains[:, stage.columns], inputs[depth], metrics[depth]
+            if step == 0:  # The best price for ReLUs at their kinks, half of them convex.
+                pull = np.abs(own) @ stage.spread / 4
+                prices[depth] = pull / np.sqrt(metric.sum(axis=1) * allowed[depth]) + TINY
+            curvature = prices[depth, :, None] * metric
             (low, high), spread = stage.interval, own / (4 * curvature)
             slope = stage.activation.slope_near(low, high, t, spread, guesses[depth])
             peak, distance = _peaks(pieces[depth], own, slope, t, curvature)
-            use[depth] = distance**2 @ stage.metric
+            use[depth] = np.sum(distance**2 * metric, axis=1)
             passed = own * (slope - stage.slope)
             bound += peak.sum(axis=1) + passed @ stage.offsets
             gains = gains[:, : stage.columns.start] + passed @ stage.weights
@@ -351,6 +369,22 @@ def joint_bound(
         for stage, guess, t in zip(stages, guesses, net.forward(corner)[1], strict=True):
             guess += (stage.activation.slope(t) - guess) * 2 / (step + 4)
     return limits
+
+
+def _metrics(net: Reduced, coef: Array) -> list[Array]:
+    """Return a metric for each stage and row of ``coef``, to spend the allowance where it helps.
+
+    A unit counts by the curvature that would bend away the error of its line.
+    """
+    lines = [stage.activation.lines(*stage.interval[:, None]) for stage in net.stages]
+    metrics = []
+    for stage, line, own in zip(net.stages, lines, net.backward(coef[None], lines)[2], strict=True):
+        low, high = stage.interval
+        errors = np.maximum(*stage.errors(line, own[0], stage.activation.cut(low, high)))
+        metric = np.maximum(errors, 0.0) / (high - low) ** 2
+        floor = _LEAST_SHARE * stage.metric / stage.metric.sum()
+        metrics.append(metric + floor * metric.sum(axis=1, keepdims=True) + TINY)
+    return metrics
 
 
 def _pieces(stage: Stage) -> tuple[Array, Array, Lines]:
