@@ -87,6 +87,7 @@ def test_a_second_instrument_is_ordinary_only_if_the_threat_covers_it():
     assert guarded.predict_table(other_product[60:]).table["unusual"].all()
     rows = guarded.predict_table(second[60:]).table
     assert rows["unusual"].mean() <= 0.02
+    assert guarded.half_width() < 0.2 * y.std()
     assert ((rows["lower"] <= y[60:]) & (y[60:] <= rows["upper"])).mean() >= 0.93
 
 

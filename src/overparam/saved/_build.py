@@ -1,6 +1,7 @@
 """From the comparisons of an audit, and their pipelines, to a model that can be saved."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -144,7 +145,9 @@ def _predictor(
         fold_fit = _tamer_fit(table, y, comparison, pipeline, fit)
     errors = _worst_errors(table, y, comparison, name, fit, pipeline if is_new else None)
     units = comparison.plan.dependence.bundles[comparison.rows]
-    return Predictor(fit, Calibration.of(errors + _ROUNDING * np.abs(y).max(), units), fold_fit)
+    calibration = Calibration.of(errors + _ROUNDING * np.abs(y).max(), units)
+    is_proven = bool(np.isfinite(comparison.errors[name].upper).all())
+    return Predictor(fit, calibration, is_proven, fold_fit)
 
 
 def _worst_errors(
@@ -160,7 +163,12 @@ def _worst_errors(
     ``pipeline`` is that fit, if it is to be attacked in the place of each fold's.
     """
     held_out, changes = comparison.errors[name], measured_changes(comparison.threat)
-    errors, predictions = held_out.upper[:, 0].copy(), fit.predict(table.X)[:, 0]
+    errors, predictions = (
+        _best_known(held_out.upper, held_out.worst)[:, 0],
+        fit.predict(table.X)[:, 0],
+    )
+    # An audit proves nothing about measurements that the fit has seen; here they are just a set.
+    threat = comparison.threat.map(lambda part: replace(part, samples=None, scans=()))
     for part in slices(len(errors), 1 + BLOCK_ENTRIES // table.X.shape[1]):
         rows = comparison.rows[part] % len(y)  # Training rows stand in for a test file's.
         if len(changes):
@@ -171,9 +179,14 @@ def _worst_errors(
         if pipeline is not None:
             # Against these targets, the final fit makes the clean errors of the folds' fits.
             targets = predictions[rows] + y[rows] - held_out.prediction[part, 0]
-            result = audit(pipeline, table.X_raw[rows], targets, comparison.threat)
-            errors[part] = np.fmax(errors[part], result.worst_error_upper)
+            result = audit(pipeline, table.X_raw[rows], targets, threat)
+            final = _best_known(result.worst_error_upper, result.worst_error)
+            errors[part] = np.fmax(errors[part], final)
     return errors
+
+
+def _best_known(bounds: Array, attained: Array) -> Array:
+    return np.where(np.isfinite(bounds), bounds, attained)
 
 
 def _tamer_fit(

@@ -48,7 +48,6 @@ class Calibration(FilePart, frozen=True):
         kept = np.unique(
             np.searchsorted(levels, _KEPT_LEVELS - _SUM_ERROR).clip(max=len(order) - 1)
         )
-        kept = kept[np.isfinite(errors[order[kept]])]
         return cls(levels[kept], errors[order[kept]], n)
 
     def half_width(self, level: float) -> float:

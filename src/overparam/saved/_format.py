@@ -92,6 +92,8 @@ class Predictor(FilePart, frozen=True):
 
     fit: StoredFit
     calibration: Calibration
+    is_proven: bool
+    """False if some held-out worst errors had no bound, and those attained stand in."""
     fold_fit: StoredFit | None
     """One of the fits whose errors were measured, if ``fit`` may be much worse than those.
     The interval then reaches around the predictions of both."""

@@ -30,6 +30,8 @@ from overparam.store import AUDIT, Checkpoint, ResultFolder, expanded
 from overparam.tables import NewRows, abridge, count
 from overparam.threat import Threat
 
+_LISTED_COLUMNS = 5
+
 
 class PredictionInterval(NamedTuple):
     """The ends of each row's interval, shaped as the predictions."""
@@ -300,6 +302,8 @@ class SavedModel:
             out = (judged.score > 1) & is_predicted
             reasons[out] = np.array(list(REASONS.values()), dtype=object)[judged.reason[out]]
             out &= reasons != REASONS["gaps"]
+            is_imputed = rows.gaps[np.arange(len(out)), judged.column]
+            reasons[out & is_imputed] = "an imputed value that does not fit the others"
             suspects[out] = np.array(numeric, dtype=object)[judged.column[out]]
         reasons[~is_predicted & rows.gaps.any(axis=1)] = "a gap, and so no prediction"
         for name, unseen in rows.unseen.items():
@@ -309,8 +313,8 @@ class SavedModel:
         notes = [f"Unusual: {len(flagged):,} of {count(len(reasons), 'row')}.{advice}"]
         for reason, places in pd.Series(flagged).groupby(reasons[flagged], sort=False):
             listed = abridge(rows.labels[places])
-            where = places.map(suspects.__getitem__).mode()[0]
-            notes.append(f"  {listed}: {reason}{f' (most of all in {where})' if where else ''}.")
+            worst = abridge(filter(None, dict.fromkeys(suspects[places])), _LISTED_COLUMNS)
+            notes.append(f"  {listed}: {reason}{f' (most of all in {worst})' if worst else ''}.")
         return reasons, notes
 
 
@@ -372,10 +376,11 @@ def _model_notes(under: UnderThreat, target: str, name: str, level: float) -> It
     if math.isinf(half_width := predictor.calibration.half_width(level)):
         yield _too_few(predictor, level)
         return
+    holds = "hold" if predictor.is_proven else "are not proven to hold, but met the attacks tried,"
     more = "" if predictor.fold_fit is None else ", and further where this unstable fit is in doubt"
     yield (
         f"Its {_percent(level)} intervals reach {format_number(half_width)} to each side{more}. "
-        f"They hold with {under.description}."
+        f"They {holds} with {under.description}."
     )
 
 
