@@ -18,7 +18,7 @@ from benchmarks.verdicts import KINDS
 
 THREAT = op.Threat(np.inf, 0.01)
 SHAPES = ((40, 100), (60, 8), (200, 20))
-DRAWS = 4
+DRAWS = 6
 """Tables of each shape, for each way of making rows."""
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import Ridge, RidgeClassifier
@@ -98,11 +98,12 @@ def test_the_names_of_the_classes_do_not_decide_the_folds():
     assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize("load", [load_iris, load_wine])
-def test_a_table_that_is_sorted_by_class_is_no_series(load):
+@pytest.mark.parametrize("load", [load_iris, load_wine, load_breast_cancer])
+def test_a_table_whose_classes_come_in_runs_is_no_series(load):
     X, y = load(return_X_y=True)
     result = op.compare(MODELS, X, y, op.Threat.relative(X))
     assert (result.scheme, result.beats_baseline) == ("shuffled", True)
+    assert "neighbours" not in result.verdict
 
 
 def independent(rng, X):

@@ -40,6 +40,9 @@ _ROWS_OF_A_KIND = 20
 """In shorter stretches, what is left of a random walk about their means can pass for noise."""
 _MOST_HIDDEN_KINDS = 5
 _SHUFFLES = 40
+_CLASS_ALLOWANCE = 0.25
+"""Beside classes, features must correlate by this much more. A faint resemblance moves few answers
+across a boundary, and folds in time order cannot be stratified."""
 _RUNS_OF_A_CLASS = 2
 """Classes that come in so few runs each were sorted, perhaps in two files that were then joined."""
 _DRIFT_IN_A_CLASS = 0.5
@@ -111,6 +114,7 @@ class Neighbours:
             return False
         key = None if self._is_dated else self._sort_key(y)
         level = level if key is None else _STRICT_LEVEL
+        least += 0.0 if self._classes is None else _CLASS_ALLOWANCE
         rng, count = np.random.default_rng(0), 0
         orders = [np.arange(len(y)), *(rng.permutation(len(y)) for _ in range(_SHUFFLES))]
         totals = np.zeros(len(orders))
