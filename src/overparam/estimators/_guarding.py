@@ -30,7 +30,7 @@ MEASURED_WEIGHTS = (1.0, 0.25)
 few measured differences. That costs signal, and may buy little on the differences to come."""
 _MOST_COUPLED_FEATURES = 2000
 """On more features, a square basis or ``max_features`` makes a path take minutes."""
-_FOLD_SLACK = 1000
+_FOLD_SLACK = 1e4
 """A fold's fits to a sum stop at this many times ``tol``, which halves their steps."""
 _SUM_DEPTH = 4.0
 """The other parts of a sum take up freedom, so it interpolates at about this much less radius."""

@@ -30,7 +30,7 @@ from overparam.solvers.adversarial._methods import LARGEST_SECOND_QR, STEPS_PER_
 from overparam.solvers.adversarial._problem import TrainingProblem
 from overparam.threat import lp_norm
 
-_COLD_GAP, _WARM_GAP = 2.0, 0.03
+_COLD_GAP, _WARM_GAP = 1.0, 0.1
 """A start is centred at this gap, so that its steps can be long."""
 _LEAST_SHIFT = 0.1
 """A start has room for a shift of this share of the errors, even if it is immune."""
@@ -44,11 +44,13 @@ _LONG_STEP, _SHORT_STEP = 0.99, 0.9
 """The share of the way to the boundary. Curved links and ill-conditioned data need short steps."""
 _CURVED_CENTRING = 0.1
 """A curved link is linearised well only while the gap falls by no more than this factor."""
-_ZEROS_KNOWN = 1e-6
-"""From this tolerance on, vanishing coefficients are far enough below the others to tell."""
-_VANISHING_SHARES = (math.inf, 1e-4, 1e-6, 1e-8)
-"""Coefficients below these shares of the largest are tried at zero, the first being all of them."""
-_STEPS_FOR_ZEROS = 4
+_FINE_GAP = 1e-6
+"""A tolerance above this needs no refinement, and cannot tell zeros from small coefficients."""
+_VANISHING_SHARES = (1e-4, 1e-6)
+"""Coefficients below these shares of the largest are tried at zero."""
+_ZERO_VALUE = 1e-10
+"""Residuals and entries below this size, beside a target of length 1, are all equally zero."""
+_STEPS_FOR_ZEROS = 3
 """If this many more steps do not prove the zeros, the fit keeps its tiny coefficients."""
 
 
@@ -59,6 +61,7 @@ class SumFit(NamedTuple):
     coef: Array
     free_coef: Array
     residual: Array
+    worst: Array
     dual: Array
     shares: Array
     objective: float
@@ -84,20 +87,50 @@ class SumProblem:
         self, penalty: Penalty, tol: float, max_iter: int, start: SumFit | None = None
     ) -> tuple[SumFit, str, int]:
         """Return the best fit at the radii of ``penalty``, its method, and the number of steps."""
-        zero = self.rows.zero_fit
-        shares = np.zeros(len(self.order) - len(zero.dual))
-        best = self.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares)
-        solver, taken = "zero", 0
+        best, solver, taken = None, "zero", 0
         with np.errstate(all="ignore"):
+            if start is None or not start.coef.any():
+                zero, n_entries = self.rows.zero_fit, len(self.order) - len(self.rows.y)
+                shares = np.zeros(n_entries) if start is None else start.shares
+                start, best = (
+                    None,
+                    self.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares),
+                )
             for point, algebra in self._attempts(start):
-                if best.gap <= tol:
+                if best is not None and best.gap <= tol:
                     break
                 steps = _Iterate(self, penalty, algebra, point).fits(tol)
                 for fit in islice(steps, min(STEPS_PER_METHOD, max_iter - taken)):
                     taken += 1
-                    if fit is not None and fit.gap < max(best.gap, tol):
+                    if fit is not None and (best is None or fit.gap < max(best.gap, tol)):
                         best, solver = fit, "cones" if algebra is Algebra.CHOLESKY else "cones-qr"
+        if best is None:
+            assert start is not None
+            best, solver = (
+                self.certify(penalty, start.coef, start.free_coef, start.dual, start.shares),
+                "cones",
+            )
         return best, solver if best.coef.any() else "zero", taken
+
+    def with_zeros(self, fit: SumFit, tol: float, is_sparse: bool) -> SumFit | None:
+        """Return a certified fit with exact zeros for all coefficients, or for the vanishing ones."""
+        zero, duals = self.rows.zero_fit, (fit.dual, fit.shares)
+        if zero.objective <= fit.objective * (1 + tol):
+            if (found := self.certify(fit.penalty, zero.coef, zero.free_coef, *duals)).gap <= tol:
+                return found
+        for share in _VANISHING_SHARES if is_sparse else ():
+            kept = np.abs(fit.coef) > share * np.abs(fit.coef).max()
+            coef, free_coef = fit.coef * kept, fit.free_coef
+            if 0 < np.count_nonzero(kept) <= min(len(self.design), len(kept) - 1):
+                # Residuals and entries at zero must stay there, so the others make up for the loss.
+                sizes = np.abs(np.r_[fit.residual, self.penalty.rows @ fit.coef]) + _ZERO_VALUE
+                columns = np.hstack([self.design[:, kept], self.free]) / sizes[:, None]
+                move = np.linalg.lstsq(columns, self.design @ (fit.coef - coef) / sizes)[0]
+                coef[kept] += move[: np.count_nonzero(kept)]
+                free_coef = free_coef + move[np.count_nonzero(kept) :]
+            if (found := self.certify(fit.penalty, coef, free_coef, *duals)).gap <= tol:
+                return found
+        return None
 
     def certify(
         self, penalty: Penalty, coef: Array, free_coef: Array, dual: Array, shares: Array
@@ -109,7 +142,7 @@ class SumProblem:
         objective, dual = float(worst @ worst), rows.project(dual)
         bound = rows.lower_bound(dual, penalty.gauge(dual @ rows.X, shares), float(dual @ rows.y))
         gap = rows.relative_gap(objective, bound)
-        return SumFit(penalty, coef, free_coef, residual, dual, shares, objective, gap)
+        return SumFit(penalty, coef, free_coef, residual, worst, dual, shares, objective, gap)
 
     def lag(self, values: Array, duals: Array) -> _Lag:
         """Return what the cones' values and duals lack to be those of one model."""
@@ -122,7 +155,7 @@ class SumProblem:
 
     def _attempts(self, start: SumFit | None) -> Iterator[tuple[SumFit | None, Algebra]]:
         """Yield starts and factorisations, from the fastest to the most accurate."""
-        if start is not None and start.coef.any():
+        if start is not None:
             yield start, Algebra.CHOLESKY
         yield None, Algebra.CHOLESKY
         shape = self.design.shape
@@ -201,7 +234,7 @@ class _Iterate:
         else:
             residual, values, gap = start.residual, penalty.entries(start.coef), _WARM_GAP
             shift = penalty.h(start.coef)
-            before = np.abs(residual) + start.penalty.h(start.coef) * exposure
+            before = start.worst
             worst = np.abs(residual) + shift * exposure
             dual = start.dual * worst / (before + 1e-300)
             shares = start.shares * float(exposure @ worst / (exposure @ before))
@@ -234,38 +267,33 @@ class _Iterate:
 
     def fits(self, tol: float) -> Iterator[SumFit | None]:
         """Yield once for each step, with a fit if it is worth measuring, until one is final."""
-        is_sparse = any(term.q == 1 for term in self.penalty.terms)
-        shares = _VANISHING_SHARES[: None if is_sparse else 1] if tol <= _ZEROS_KNOWN else ()
-        spare_steps = _STEPS_FOR_ZEROS * is_sparse
+        is_fine = tol <= _FINE_GAP
+        is_sparse = is_fine and any(term.q == 1 for term in self.penalty.terms)
+        spare_steps = _STEPS_FOR_ZEROS if is_sparse else 0
         while self.estimated_gap > _LEAST_GAP:
             try:
-                self._step()
+                self._step(is_fine)
             except (np.linalg.LinAlgError, ArithmeticError):
                 # Rounding has broken the system. A later attempt takes over if this is not enough.
                 break
             if self.estimated_gap > _MEASURED_GAP * tol:
                 yield None
                 continue
-            fit = self._certify(0.0)
+            fit = self._certify()
             if fit.gap <= tol:
-                tidy = next((f for f in map(self._certify, shares) if f.gap <= tol), None)
-                if tidy is not None or not (shares and spare_steps):
+                tidy = self.problem.with_zeros(fit, tol, is_sparse) if is_fine else None
+                if tidy is not None or not spare_steps:
                     yield tidy or fit
                     return
                 spare_steps -= 1
             yield fit
-        yield self._certify(0.0)
+        yield self._certify()
 
-    def _certify(self, share: float) -> SumFit:
-        """Measure the iterate, without the coefficients below a share of the largest."""
-        problem, n = self.problem, len(self.rows.value)
-        coef = self.values[problem.inverse_order[problem.coordinates]]
-        coef[np.abs(coef) < share * np.abs(coef).max()] = 0.0
-        free_coef, shares = (
-            -(self.rows.value @ problem.rows.free),
-            self.duals[problem.inverse_order[n:]],
-        )
-        return problem.certify(self.penalty, coef, free_coef, self.rows.dual, shares)
+    def _certify(self) -> SumFit:
+        problem, rows, order = self.problem, self.rows, self.problem.inverse_order
+        coef, shares = self.values[order[problem.coordinates]], self.duals[order[len(rows.dual) :]]
+        free_coef = -(rows.value @ problem.rows.free)
+        return problem.certify(self.penalty, coef, free_coef, rows.dual, shares)
 
     def _update_derived(self) -> None:
         cones, rows = self.cones, self.rows
@@ -276,7 +304,7 @@ class _Iterate:
         objective = max(float(rows.bound @ rows.bound), self.problem.rows.gap_floor)
         self.estimated_gap = 2 * self.complementarity / objective
 
-    def _step(self) -> None:
+    def _step(self, is_fine: bool) -> None:
         """Take one predictor-corrector step."""
         cones, uses_qr = self.cones, self.algebra is not Algebra.CHOLESKY
         newton = _NewtonSystem(self)
@@ -284,7 +312,7 @@ class _Iterate:
         curvature = sum(cone.curvature() for cone in cones) / self.complementarity
         remaining = 1 - length + length**2 * curvature
         centring = min(max(remaining**3, _CURVED_CENTRING * self._is_curved), 1.0)
-        refinements = 2 if uses_qr else int(self.estimated_gap < _REFINEMENT_GAP)
+        refinements = 2 if uses_qr else int(is_fine and self.estimated_gap < _REFINEMENT_GAP)
         nearest = newton.correct(centring * self.complementarity / self._degree, refinements)
         fraction = _SHORT_STEP if uses_qr or self._is_curved else _LONG_STEP
         for cone in cones:
