@@ -57,6 +57,17 @@ _TUNED: dict[str, tuple[Family, Callable[[TrainingSet], Array]]] = {
 _FAMILIES = ["mean", "min-norm", *_TUNED]
 
 
+def _search(
+    path: ProjectedPath, data: TrainingSet, threat: Threat, folds: Callable[[], list[Fold]]
+) -> tuple[int, int, Array]:
+    """Return the positions of the best count and setting, and the risks at that count."""
+    if len(path.grid) == 1:
+        return 0, 0, np.full((2, 1), np.nan)
+    (found,) = cross_validate_paths(data, [path], threat, folds())
+    row, best = divmod(int(found.best(TIED_RISK)[0]), len(path.grid))
+    return row, best, found.risks.reshape(2, len(path.counts), -1)[:, row]
+
+
 class TunedRegressor(LinearModel):
     """Ridge, the lasso or PLS at the setting of least cross-validated worst-case error.
 
@@ -149,12 +160,13 @@ class TunedRegressor(LinearModel):
             counts = projected_counts(
                 len(leading_directions(threat, units)), int(np.count_nonzero(units))
             )
-            grid, risks, row, best = grid_for(data), np.full((2, 1), np.nan), 0, 0
+            if self.family == "lasso" and len(counts) > 2:
+                # A lasso path costs ten of ridge, which needs much the same directions removed.
+                ridge = ProjectedPath(ridge_family, _ridge_grid(data), counts[1:], units)
+                counts = [0, ridge.counts[_search(ridge, data, threat, folds)[0]]]
+            grid = grid_for(data)
             path = ProjectedPath(family, grid, counts, units)
-            if len(grid) > 1:
-                (found,) = cross_validate_paths(data, [path], threat, folds())
-                row, best = divmod(int(found.best(TIED_RISK)[0]), len(grid))
-                risks = found.risks.reshape(2, len(counts), -1)[:, row]
+            row, best, risks = _search(path, data, threat, folds)
             searches.append((float(grid[best]), counts[row], grid, *risks))
             models.append(replace(path, grid=grid[[best]], counts=[counts[row]])(data, threat))
         self._store_searches(searches)

@@ -266,7 +266,9 @@ def _symmetric_parts(threat: Threat, n_features: int) -> Iterator[_Norm]:
         if gains.any():
             # A basis moves its size into its radius, so that no square of it overflows.
             size = 1.0 if gains.ndim == 1 else float(power_of_two(np.abs(gains).max()))
-            yield _Norm(part.p, part.radius * size, index, gains / size)
+            # On a single direction all norms are one, and l2 has the fastest method.
+            p = 2.0 if gains.ndim == 2 and len(gains) == 1 else part.p
+            yield _Norm(p, part.radius * size, index, gains / size)
 
 
 def _require_room(n_directions: int, n_features: int) -> None:

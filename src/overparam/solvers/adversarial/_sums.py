@@ -1,34 +1,28 @@
-"""Training against a sum of norms, by a primal-dual interior-point method.
+"""The methods for a sum of norms: a primal-dual interior-point method, and when to leave it.
 
-The entries that a basis makes of the coefficients join the rows, with a target of zero. A Newton
-step is then one weighted ridge system, and one small system for the cones' scalars.
+A Newton step is one weighted ridge system, and one small system for the cones' scalars.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice, pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from overparam._arrays import project_off
-from overparam._typing import Array, Indices
+from overparam._typing import Array
 from overparam.solvers._linear_systems import (
     Algebra,
     RidgeSystem,
     cholesky_solve,
     factor_gram,
     jittered_cholesky,
-    rows_are_cheaper,
 )
 from overparam.solvers._penalty import Penalty
 from overparam.solvers.adversarial._cones import Cone, EuclideanNorm, LinkedNorm, Rows
+from overparam.solvers.adversarial._euclidean_sums import newton_steps
 from overparam.solvers.adversarial._methods import LARGEST_SECOND_QR, STEPS_PER_METHOD
-from overparam.solvers.adversarial._problem import TrainingProblem
-from overparam.threat import lp_norm
+from overparam.solvers.adversarial._sum_problem import Lag, SumFit, SumProblem
 
 _COLD_GAP, _WARM_GAP = 1.0, 0.1
 """A start is centred at this gap, so that its steps can be long."""
@@ -46,177 +40,64 @@ _CURVED_CENTRING = 0.1
 """A curved link is linearised well only while the gap falls by no more than this factor."""
 _FINE_GAP = 1e-6
 """A tolerance above this needs no refinement, and cannot tell zeros from small coefficients."""
-_VANISHING_SHARES = (1e-4, 1e-6)
-"""Coefficients below these shares of the largest are tried at zero."""
-_ZERO_VALUE = 1e-10
-"""Residuals and entries below this size, beside a target of length 1, are all equally zero."""
 _STEPS_FOR_ZEROS = 3
 """If this many more steps do not prove the zeros, the fit keeps its tiny coefficients."""
+_HANDOVER_GAPS = (0.1, 1e-6)
+"""Semismooth Newton is tried at each tenfold fall of the gap within this range."""
+
+Steps = Iterator[tuple[str, SumFit | None]]
+"""For each step its method, and a fit if that is worth measuring."""
 
 
-class SumFit(NamedTuple):
-    """A primal point, a dual point with its split among the entries, and the gap they prove."""
-
-    penalty: Penalty
-    coef: Array
-    free_coef: Array
-    residual: Array
-    worst: Array
-    dual: Array
-    shares: Array
-    objective: float
-    gap: float
-
-
-class _Lag(NamedTuple):
-    """What an iterate lacks to be feasible: in its values, its correlations and its dual."""
-
-    values: Array
-    drift: Array
-    along_free: Array
-
-
-@dataclass(frozen=True, eq=False)
-class SumProblem:
-    """A `TrainingProblem` with ``penalty.h`` in place of its norm, at any radii of the terms."""
-
-    rows: TrainingProblem
-    penalty: Penalty
-
-    def minimise(
-        self, penalty: Penalty, tol: float, max_iter: int, start: SumFit | None = None
-    ) -> tuple[SumFit, str, int]:
-        """Return the best fit at the radii of ``penalty``, its method, and the number of steps."""
-        best, solver, taken = None, "zero", 0
-        with np.errstate(all="ignore"):
-            if start is None or not start.coef.any():
-                zero, n_entries = self.rows.zero_fit, len(self.order) - len(self.rows.y)
-                shares = np.zeros(n_entries) if start is None else start.shares
-                start, best = (
-                    None,
-                    self.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares),
-                )
-            for point, algebra in self._attempts(start):
-                if best is not None and best.gap <= tol:
-                    break
-                steps = _Iterate(self, penalty, algebra, point).fits(tol)
-                for fit in islice(steps, min(STEPS_PER_METHOD, max_iter - taken)):
-                    taken += 1
-                    if fit is not None and (best is None or fit.gap < max(best.gap, tol)):
-                        best, solver = fit, "cones" if algebra is Algebra.CHOLESKY else "cones-qr"
-        if best is None:
-            assert start is not None
-            best, solver = (
-                self.certify(penalty, start.coef, start.free_coef, start.dual, start.shares),
-                "cones",
+def minimise_sum(
+    problem: SumProblem, penalty: Penalty, tol: float, max_iter: int, start: SumFit | None = None
+) -> tuple[SumFit, str, int]:
+    """Return the best fit at the radii of ``penalty``, its method, and the number of steps."""
+    zero, best, solver, taken = problem.rows.zero_fit, None, "zero", 0
+    shares = np.zeros(len(problem.order) - len(zero.dual)) if start is None else start.shares
+    with np.errstate(all="ignore"):
+        if start is None or not start.coef.any():
+            start, best = (
+                None,
+                problem.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares),
             )
-        return best, solver if best.coef.any() else "zero", taken
+            if best.gap <= tol:
+                return best, solver, taken
+        for name, fit in islice(_methods(problem, penalty, tol, start), max_iter):
+            taken += 1
+            if fit is not None and (best is None or fit.gap < best.gap):
+                best, solver = fit, name if fit.coef.any() else "zero"
+                if fit.gap <= tol:
+                    break
+        if best is None:
+            best = problem.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares)
+    return best, solver, taken
 
-    def with_zeros(self, fit: SumFit, tol: float, is_sparse: bool) -> SumFit | None:
-        """Return a certified fit with exact zeros for all coefficients, or for the vanishing ones."""
-        zero, duals = self.rows.zero_fit, (fit.dual, fit.shares)
-        if zero.objective <= fit.objective * (1 + tol):
-            if (found := self.certify(fit.penalty, zero.coef, zero.free_coef, *duals)).gap <= tol:
-                return found
-        for share in _VANISHING_SHARES if is_sparse else ():
-            kept = np.abs(fit.coef) > share * np.abs(fit.coef).max()
-            coef, free_coef = fit.coef * kept, fit.free_coef
-            if 0 < np.count_nonzero(kept) <= min(len(self.design), len(kept) - 1):
-                # Residuals and entries at zero must stay there, so the others make up for the loss.
-                sizes = np.abs(np.r_[fit.residual, self.penalty.rows @ fit.coef]) + _ZERO_VALUE
-                columns = np.hstack([self.design[:, kept], self.free]) / sizes[:, None]
-                move = np.linalg.lstsq(columns, self.design @ (fit.coef - coef) / sizes)[0]
-                coef[kept] += move[: np.count_nonzero(kept)]
-                free_coef = free_coef + move[np.count_nonzero(kept) :]
-            if (found := self.certify(fit.penalty, coef, free_coef, *duals)).gap <= tol:
-                return found
-        return None
 
-    def certify(
-        self, penalty: Penalty, coef: Array, free_coef: Array, dual: Array, shares: Array
-    ) -> SumFit:
-        """Measure any primal and dual point, and any split of the dual's correlations."""
-        rows = self.rows
-        residual = rows.y - rows.X @ coef - rows.free @ free_coef
-        worst = np.abs(residual) + penalty.h(coef) * rows.exposure
-        objective, dual = float(worst @ worst), rows.project(dual)
-        bound = rows.lower_bound(dual, penalty.gauge(dual @ rows.X, shares), float(dual @ rows.y))
-        gap = rows.relative_gap(objective, bound)
-        return SumFit(penalty, coef, free_coef, residual, worst, dual, shares, objective, gap)
+def _methods(problem: SumProblem, penalty: Penalty, tol: float, start: SumFit | None) -> Steps:
+    """Yield the steps of one method after another, from the fastest to the most accurate."""
+    if start is not None and problem.is_euclidean:
+        yield from _newton(problem, penalty, tol, start)
+    attempts = [(point, Algebra.CHOLESKY) for point in ([None] if start is None else [start, None])]
+    shape = problem.design.shape
+    sides = zip(shape, (Algebra.QR_OF_ROWS, Algebra.QR_OF_COLUMNS), strict=True)
+    for size, algebra in sorted(sides, key=lambda side: side[0]):
+        if size <= max(min(shape), LARGEST_SECOND_QR):
+            attempts.append((None, algebra))
+    for point, algebra in attempts:
+        yield from _Iterate(problem, penalty, algebra, point).steps(tol)
 
-    def lag(self, values: Array, duals: Array) -> _Lag:
-        """Return what the cones' values and duals lack to be those of one model."""
-        values, duals = values.take(self.inverse_order), duals.take(self.inverse_order)
-        rows, n, coef = self.rows, len(self.rows.y), values[self.coordinates]
-        lag = values - np.concatenate([rows.y - rows.X @ coef, self.penalty.entries(coef)])
-        lag[:n], dual = rows.project(lag[:n]), rows.project(duals[:n])
-        drift = self.penalty.remainder(dual @ rows.X, duals[n:]) - duals[self.coordinates]
-        return _Lag(lag, drift, duals[:n] - dual)
 
-    def _attempts(self, start: SumFit | None) -> Iterator[tuple[SumFit | None, Algebra]]:
-        """Yield starts and factorisations, from the fastest to the most accurate."""
-        if start is not None:
-            yield start, Algebra.CHOLESKY
-        yield None, Algebra.CHOLESKY
-        shape = self.design.shape
-        sides = zip(shape, (Algebra.QR_OF_ROWS, Algebra.QR_OF_COLUMNS), strict=True)
-        for size, algebra in sorted(sides, key=lambda side: side[0]):
-            if size <= max(min(shape), LARGEST_SECOND_QR):
-                yield None, algebra
-
-    @cached_property
-    def design(self) -> Array:
-        return np.vstack([self.rows.X, -self.penalty.rows])
-
-    @cached_property
-    def free(self) -> Array:
-        return np.pad(self.rows.free, ((0, len(self.penalty.rows)), (0, 0)))
-
-    @cached_property
-    def coordinates(self) -> slice:
-        """Where the coefficients themselves are among the rows and entries."""
-        return slice(len(self.design), sum(self.design.shape))
-
-    @cached_property
-    def order(self) -> Indices:
-        """The position, among the rows and entries, of each value of the cones."""
-        n = len(self.rows.y)
-        return np.concatenate([np.arange(n), *(n + term.entries for term in self.penalty.terms)])
-
-    @cached_property
-    def inverse_order(self) -> Indices:
-        return np.argsort(self.order)
-
-    @property
-    def is_wide(self) -> bool:
-        return rows_are_cheaper(len(self.design), self.design.shape[1] + self.free.shape[1])
-
-    @cached_property
-    def dual_basis(self) -> Array:
-        """A basis of the feasible duals, as columns: of the design's rows, then of its columns.
-
-        Spectra are nearly dependent, so a weighted Gram matrix of the rows loses every digit.
-        Along the rows' principal axes it is only badly scaled, which Cholesky does not mind.
-        """
-        design, free = self.design, self.free
-        gram = design @ design.T
-        lengths = np.sqrt(gram.diagonal())
-        lengths[: len(self.rows.y)] = lp_norm(lengths[: len(self.rows.y)], 2)
-        lengths[lengths == 0] = 1.0
-        # The free columns get the least eigenvalue, -1, and are left out.
-        axes = np.linalg.eigh(gram / lengths / lengths[:, None] - free @ free.T)[1]
-        axes = project_off(axes[:, free.shape[1] :].T / lengths, free.T)
-        return np.hstack([axes, axes @ design]).T
-
-    @cached_property
-    def column_gram(self) -> Array | None:
-        """The columns' part of the rows' system, if a single l2 ball gives them all one weight."""
-        ball = max(self.penalty.terms, key=lambda term: len(term.entries))
-        own = np.arange(self.penalty.size) + len(self.penalty.rows)
-        if ball.p != 2 or self.penalty.copies.nnz or not np.isin(own, ball.entries).all():
-            return None
-        columns = self.dual_basis[self.coordinates]
-        return columns.T @ columns
+def _newton(problem: SumProblem, penalty: Penalty, tol: float, start: SumFit) -> Steps:
+    # The method cannot reach a fit of zero, so it waits for a start that is better than that.
+    if start.objective >= problem.rows.zero_fit.objective:
+        return
+    try:
+        for fit in newton_steps(problem, penalty, tol, start):
+            yield "kernel-newton", fit
+    except (np.linalg.LinAlgError, ArithmeticError):
+        # Its system is singular, and the interior-point method goes on.
+        return
 
 
 class _Iterate:
@@ -265,29 +146,35 @@ class _Iterate:
         self._is_curved = any(term.p not in (1, 2, math.inf) for term in terms)
         self._update_derived()
 
-    def fits(self, tol: float) -> Iterator[SumFit | None]:
-        """Yield once for each step, with a fit if it is worth measuring, until one is final."""
-        is_fine = tol <= _FINE_GAP
+    def steps(self, tol: float) -> Steps:
+        """Step until rounding stops the method. The first fit within ``tol`` is final."""
+        problem, is_fine, is_plain = (
+            self.problem,
+            tol <= _FINE_GAP,
+            self.algebra is Algebra.CHOLESKY,
+        )
         is_sparse = is_fine and any(term.q == 1 for term in self.penalty.terms)
-        spare_steps = _STEPS_FOR_ZEROS if is_sparse else 0
-        while self.estimated_gap > _LEAST_GAP:
+        name, spare_steps = "cones" if is_plain else "cones-qr", _STEPS_FOR_ZEROS * is_sparse
+        handover, last = _HANDOVER_GAPS
+        certified = None
+        for _ in range(STEPS_PER_METHOD):
             try:
                 self._step(is_fine)
             except (np.linalg.LinAlgError, ArithmeticError):
                 # Rounding has broken the system. A later attempt takes over if this is not enough.
                 break
-            if self.estimated_gap > _MEASURED_GAP * tol:
-                yield None
-                continue
-            fit = self._certify()
-            if fit.gap <= tol:
-                tidy = self.problem.with_zeros(fit, tol, is_sparse) if is_fine else None
-                if tidy is not None or not spare_steps:
-                    yield tidy or fit
-                    return
-                spare_steps -= 1
-            yield fit
-        yield self._certify()
+            if not self.estimated_gap > _LEAST_GAP:
+                break
+            fit = self._certify() if self.estimated_gap < _MEASURED_GAP * tol else None
+            if fit is not None and fit.gap <= tol:
+                certified, fit = fit, problem.with_zeros(fit, tol, is_sparse)
+                if fit is None and (spare_steps := spare_steps - 1) < 0:
+                    break
+            yield name, fit
+            if is_plain and problem.is_euclidean and last < handover > self.estimated_gap:
+                handover = self.estimated_gap / 10
+                yield from _newton(problem, self.penalty, tol, self._certify())
+        yield name, certified or self._certify()
 
     def _certify(self) -> SumFit:
         problem, rows, order = self.problem, self.rows, self.problem.inverse_order
@@ -404,7 +291,7 @@ class _Coupling:
         else:
             self._ridge = RidgeSystem(problem.design, problem.free, merged, algebra)
 
-    def solve(self, bases: Array, lag: _Lag) -> Array:
+    def solve(self, bases: Array, lag: Lag) -> Array:
         """Solve for each row. The last also makes up for ``lag``."""
         problem, weights = self._problem, self._weights
         own, copies, n = problem.coordinates, problem.penalty.copies, len(lag.along_free)
@@ -432,12 +319,14 @@ class _RowSystem:
 
     def __init__(self, problem: SumProblem, weights: Array, uses_qr: bool) -> None:
         self._basis, self._weights, self._own = problem.dual_basis, weights, problem.coordinates
-        if uses_qr or problem.column_gram is None:
+        if uses_qr or problem.ball is None:
             nothing = np.zeros(self._basis.shape[1])
             self._factor = factor_gram(self._basis, np.sqrt(weights), nothing, uses_qr)
         else:
             rows = self._basis[: self._own.start] * np.sqrt(weights[: self._own.start, None])
-            self._factor = jittered_cholesky(rows.T.dot(rows) + weights[-1] * problem.column_gram)
+            self._factor = jittered_cholesky(
+                rows.T.dot(rows) + weights[-1] * problem.kernels[problem.ball]
+            )
 
     def solve(self, base: Array, drift: Array, refinements: int) -> Array:
         h = np.zeros_like(base)

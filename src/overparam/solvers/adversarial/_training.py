@@ -23,7 +23,8 @@ from overparam.solvers.adversarial._methods import next_start
 from overparam.solvers.adversarial._problem import Candidate
 from overparam.solvers.adversarial._signs import Homotopy, homotopy_for
 from overparam.solvers.adversarial._small_radii import PATH_DEPTH, SMALL_RADIUS, Trainer
-from overparam.solvers.adversarial._sums import SumFit, SumProblem
+from overparam.solvers.adversarial._sum_problem import SumFit, SumProblem
+from overparam.solvers.adversarial._sums import minimise_sum
 from overparam.solvers.adversarial._training_set import Settings, TrainingSet, check_inputs
 from overparam.splits import label_duplicates
 from overparam.threat import lp_norm
@@ -182,7 +183,9 @@ class ThreatTraining:
         with data.blas_threads():
             for penalty, factor in zip(penalties, factors, strict=True):
                 scaled = penalty.scaled(1 / data.radius_unit)
-                state, solver, steps = self._sums.minimise(scaled, tol, max_iter, self._last_sum)
+                state, solver, steps = minimise_sum(
+                    self._sums, scaled, tol, max_iter, self._last_sum
+                )
                 self._last_sum = state
                 risk, gap = data.worst_case_risk(state.objective), state.gap
                 model = data.restore(state.coef, state.free_coef)
