@@ -207,8 +207,8 @@ class AdversarialRegressorCV(CertifiedModel):
     radius_ : float or ndarray of shape (n_targets,)
         The chosen radius. Each target gets its own, from its own grid.
     measured_weight_ : float or ndarray of shape (n_targets,)
-        The multiple of a measured threat that was trained against: 1, or a quarter if
-        cross-validation prefers that. Scores are always under the whole threat.
+        The multiple of a measured threat that was trained against: 1, 1/4 or 1/16, as
+        cross-validation prefers. Scores are always under the whole threat.
     training_threat_ : Threat, or a list with one for each target
         What the final fit was trained against, at that radius and weight.
     radii_ : ndarray of shape ([n_targets,] n_radii)

@@ -25,7 +25,7 @@ from overparam.threat import Threat, lp_norm
 
 Data = TypeVar("Data", TrainingSet, LabelledSet)
 
-MEASURED_WEIGHTS = (1.0, 0.25)
+MEASURED_WEIGHTS = (1.0, 1 / 4, 1 / 16)
 """The weights of measured parts that tuning tries. At full weight a fit becomes blind to each of a
 few measured differences. That costs signal, and may buy little on the differences to come."""
 _MOST_COUPLED_FEATURES = 2000
