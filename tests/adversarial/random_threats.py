@@ -52,13 +52,17 @@ def cvxpy_shift(coef, part):
     return part.radius * cp.pnorm(gains, part.q)
 
 
-def cvxpy_training(X, y, threat, sample_weight=None, fit_intercept=True, **options):
-    """Return the coefficients and the intercept that CVXPY finds with Clarabel."""
+def cvxpy_training(X, y, threat, sample_weight=None, fit_intercept=True):
+    """Return the coefficients and the intercept that CVXPY finds, with Clarabel if it can."""
     weights = np.ones(len(y)) if sample_weight is None else sample_weight
     coef, intercept, shift = cp.Variable(X.shape[1]), cp.Variable(), cp.Variable(nonneg=True)
     limits = [sum(cvxpy_shift(coef, part) for part in threat.parts) <= shift]
     limits += [] if fit_intercept else [intercept == 0]
     risk = (weights / weights.sum()) @ cp.square(cp.abs(y - X @ coef - intercept) + shift)
     with warnings.catch_warnings(action="ignore"):
-        cp.Problem(cp.Minimize(risk), limits).solve(cp.CLARABEL, **options)
+        problem = cp.Problem(cp.Minimize(risk), limits)
+        try:
+            problem.solve(cp.CLARABEL)
+        except cp.SolverError:
+            problem.solve(cp.SCS, eps=1e-9, max_iters=5000)
     return coef.value, intercept.value * fit_intercept

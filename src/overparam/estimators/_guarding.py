@@ -152,9 +152,7 @@ class TunedTraining:
         if len(whole.parts) > 1:
             penalty = Penalty(self.part.with_radius(1.0), data.X.shape[1])
         alone = ThreatTraining(data.X, data.y, data.weights, penalty, self.settings.fit_intercept)
-        # The penalty may have moved a basis's size into its radius.
-        unit = penalty.terms[0].radius if penalty.terms else 1.0
-        top, end = radius_grid(alone.data, self.part.radius * unit, 2) / unit
+        top, end = radius_grid(alone.data, self.part.radius, 2)
         return np.geomspace(alone.zero_factor or top, end / _SUM_DEPTH, count)
 
     def threat_at(self, threat: Threat, radius: float, weight: float = 1.0) -> Threat:

@@ -87,10 +87,15 @@ class Penalty:
         )
         of_gain = len(balls) + np.repeat(np.arange(len(bases)), [len(b.gains) for b in bases])
         labels = np.concatenate([of_gain[others], owners[covered], of_gain[chosen], ball])
-        self.terms = tuple(
-            Term(norm.p, norm.radius, norm.part, np.flatnonzero(labels == label))
-            for label, norm in enumerate(balls + bases)
-        )
+        terms = []
+        for label, norm in enumerate(balls + bases):
+            entries, size = np.flatnonzero(labels == label), 1.0
+            if entries.max() < len(self.rows):
+                # Their size moves into the radius, so that no square of the rows overflows.
+                size = float(power_of_two(np.abs(self.rows[entries]).max()))
+                self.rows[entries] /= size
+            terms.append(Term(norm.p, norm.radius * size, norm.part, entries))
+        self.terms = tuple(terms)
 
     @property
     def is_ball(self) -> bool:
@@ -264,11 +269,9 @@ def _symmetric_parts(threat: Threat, n_features: int) -> Iterator[_Norm]:
                 gains = np.linalg.qr(gains, mode="r")
                 gains = gains[gains.any(axis=1)]
         if gains.any():
-            # A basis moves its size into its radius, so that no square of it overflows.
-            size = 1.0 if gains.ndim == 1 else float(power_of_two(np.abs(gains).max()))
             # On a single direction all norms are one, and l2 has the fastest method.
             p = 2.0 if gains.ndim == 2 and len(gains) == 1 else part.p
-            yield _Norm(p, part.radius * size, index, gains / size)
+            yield _Norm(p, part.radius, index, gains)
 
 
 def _require_room(n_directions: int, n_features: int) -> None:
