@@ -33,6 +33,11 @@ class Missing(StrEnum):
     median = "median"
 
 
+class TaskName(StrEnum):
+    classify = "classify"
+    regress = "regress"
+
+
 @dataclass(frozen=True)
 class LayoutOptions:
     """A file and its layout."""
@@ -76,6 +81,10 @@ class TableOptions(FileOptions):
     target: Annotated[
         list[str] | None, _column("Column or variable to predict; may be repeated.", "COLUMN")
     ] = None
+    task: Annotated[
+        TaskName | None,
+        _column("classify or regress. Default: classify a target of text or truth values.", "TASK"),
+    ] = None
     target_file: Annotated[Path | None, _column("A second file with the target.", "FILE")] = None
     drop: Annotated[list[str] | None, _column("Leave out; may be repeated.", "COLUMN")] = None
     keep: Annotated[
@@ -117,6 +126,7 @@ class TableOptions(FileOptions):
             index=self.index,
             time=_column_or_none(self.time),
             missing=str(self.missing),
+            task=self.task and str(self.task),
             **self.file_format(),
         )
         note(str(table.description))

@@ -45,6 +45,16 @@ def loosely(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
+def positions(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
+    """Return where each name is, as it is spelled or else in one other way; -1 if nowhere."""
+    exact = {name: position for position, name in enumerate(present)}
+    loose: dict[str, int] = {}
+    if not all(name in exact for name in wanted):
+        for position, key in enumerate(map(loosely, present)):
+            loose[key] = -1 if key in loose else position
+    return [exact[name] if name in exact else loose.get(loosely(name), -1) for name in wanted]
+
+
 @dataclass
 class Cells:
     """Numbers, with the original text of the columns that hold anything else."""
@@ -124,6 +134,11 @@ class Cells:
             advice = f"leave out {turn}" if self.transposed else f"use {turn}"
             what = "a sample" if self.transposed else "a row"
             error = ValueError(f"{name!r} names {what}; if it is a feature or target, {advice}.")
+        elif self.transposed and self.index is not None:
+            advice = (
+                f"If the samples' names start with their class, use {option('target', 'prefix')}."
+            )
+            error = ValueError(f"{error} {advice}")
         elif self.header is None:
             error = ValueError(f"{error} No header was found, so columns go by their position.")
         elif name.isdecimal() and 0 < int(name) <= len(self.names):

@@ -52,7 +52,7 @@ class Description:
         ignored = "; ".join(f"{_listing(names, 20)} ({why})" for why, names in by_reason.items())
         return [
             ("File", f"{self.file}, {count(self.n_rows, 'row')}"),
-            *((role, _listing(names, 6)) for role, names in self.roles.items() if names),
+            *((role, _listing(names, 6, role)) for role, names in self.roles.items() if names),
             ("Index", self.index or "none"),
             ("Ignored", ignored or "none"),
             *(("Note", note) for note in self.notes),
@@ -62,6 +62,7 @@ class Description:
         return "\n".join(f"{label + ':':<10}{text}" for label, text in self.items())
 
 
-def _listing(names: list[str] | tuple[str, ...], limit: int) -> str:
-    total = f"{len(names):,} columns: " if len(names) > limit else ""
+def _listing(names: list[str] | tuple[str, ...], limit: int, role: str = "") -> str:
+    noun = "classes" if role == "Classes" else "columns"
+    total = f"{len(names):,} {noun}: " if len(names) > limit else ""
     return total + abridge(names, limit)

@@ -365,6 +365,7 @@ def _side_by_side(
         numeric = [c for c in values if not other.is_text(c) and c not in other.annotations]
         labelling = find_identifiers(other, numeric)
         targets = [c for c in numeric if c not in labelling] or numeric
+        targets = targets or [c for c in values if c not in other.annotations]
         targets = [c for c in targets if loosely(other.names[c]) not in ours] or targets
     other = replace(
         other, annotations=dict.fromkeys(key_columns, _LABELS_THE_ROWS) | other.annotations

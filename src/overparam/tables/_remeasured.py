@@ -101,7 +101,7 @@ def _by_label(table: Table, labels: Any, new: NewRows, notes: list[str]) -> Indi
         scans[key].append(row)
     for position, key in enumerate(_keys(new.labels)):
         if key and key in scans:
-            if np.ptp(table.y[scans[key]], axis=0).any():
+            if (table.y[scans[key]] != table.y[scans[key][0]]).any():
                 raise ValueError(
                     f"Rows of the table with different targets share the label {key!r}, so it "
                     f"names no sample; {_label_advice()}."

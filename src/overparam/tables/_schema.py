@@ -14,7 +14,16 @@ from overparam._memory import require_memory
 from overparam._options import option
 from overparam._typing import Array, Mask
 from overparam._validation import check_choice
-from overparam.tables._cells import SHORTEST_AXIS, Cells, Texts, as_cells, loosely, object_array
+from overparam.tables._cells import (
+    SHORTEST_AXIS,
+    Cells,
+    Texts,
+    as_cells,
+    loosely,
+    object_array,
+    positions,
+)
+from overparam.tables._classes import class_codes
 from overparam.tables._description import abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat, given_settings
@@ -35,7 +44,8 @@ class NewRows:
         Gaps are imputed, or are NaN under ``missing="drop"``.
     gaps : ndarray of bool, shape (n_samples, n_features)
     y : dict
-        The targets that came with the rows, with NaN where they are not known.
+        The targets that came with the rows, with NaN where they are not known. Classes are
+        positions in `Schema.classes`, and -1 is any other.
     labels : Index
         The rows' labels, or else their numbers in the file.
     has_labels : bool
@@ -72,6 +82,7 @@ class Schema:
     levels : dict
         The levels of each column that is encoded as 0/1 features, after the numeric ones.
     targets : tuple of str
+    classes : tuple of str, or None
     labels : tuple of str
         Columns that label the rows, the best first.
     missing : {"error", "drop", "mean", "median"}
@@ -89,6 +100,7 @@ class Schema:
     numeric: tuple[str, ...]
     levels: dict[str, tuple[str, ...]]
     targets: tuple[str, ...]
+    classes: tuple[str, ...] | None
     labels: tuple[str, ...]
     missing: str
     mean: Array
@@ -243,7 +255,7 @@ class Schema:
     def _find(self, cells: Cells) -> list[int]:
         """Return the position of each of `columns`."""
         names = [] if cells.header is None else cells.names
-        found = _positions(self.columns, names)
+        found = positions(self.columns, names)
         taken = Counter(found)
         absent = [
             name
@@ -261,10 +273,10 @@ class Schema:
         if f"{name} (2)" in cells.names or len(twins) > 1:
             return f"Several columns are called {name!r}; keep one of them."
         if len(absent) < len(self.columns):
-            used = set(_positions([*self.columns, *self.targets, *self.labels], cells.names))
+            used = set(positions([*self.columns, *self.targets, *self.labels], cells.names))
             if others := [repr(n) for c, n in enumerate(cells.names) if c not in used]:
                 advice += f", or correct a name among {abridge(others)}"
-        elif _positions([name], _row_names(cells))[0] >= 0 and not cells.transposed:
+        elif positions([name], _row_names(cells))[0] >= 0 and not cells.transposed:
             advice = f"its rows have those names, so use {option('transpose', True)}"
         else:
             advice = f"its columns are {abridge(map(repr, cells.names))}"
@@ -281,7 +293,7 @@ class Schema:
         if cells.header is None and file_format.header_row != 0 and len(cells.rows) > 1:
             top = cells.take(np.arange(1))
             names = [top.labels(column)[0] for column in range(len(cells.names))]
-            is_known = 2 * _positions(self.columns, names).count(-1) < len(self.columns)
+            is_known = 2 * positions(self.columns, names).count(-1) < len(self.columns)
             is_axis = NO_HEADER in cells.notes and _is_even_axis(top.values[0])
             if (is_known and not self.n_numbered) or is_axis:
                 notes = [note for note in cells.notes if note != NO_HEADER]
@@ -331,7 +343,7 @@ class Schema:
             levels = self.levels[name]
             codes, spellings = pd.factorize(cells.labels(column))
             # A spreadsheet turns 01 into 1, and True into TRUE.
-            places = np.array(_positions(spellings.tolist(), levels))
+            places = np.array(positions(spellings.tolist(), levels))
             unseen[name] = ((places < 0) & (spellings != ""))[codes]
             spellings = np.where(places < 0, spellings, object_array(levels)[places])
             X = with_one_hot(X, spellings[codes], name, levels, cells.notes)
@@ -346,7 +358,12 @@ class Schema:
         return NewRows(
             X=X,
             gaps=gaps,
-            y={name: cells.values[:, column] for name, column in measured.items()},
+            y={
+                name: class_codes(cells.labels(c), self.classes)
+                if self.classes
+                else cells.values[:, c]
+                for name, c in measured.items()
+            },
             labels=pd.Index(cells.rows, name="row") if labels is None else labels,
             has_labels=labels is not None,
             unseen=unseen,
@@ -373,7 +390,7 @@ class Schema:
         self, cells: Cells, features: list[int], target: Sequence[str]
     ) -> dict[str, int]:
         """Return the column of each target that the table has."""
-        found = cells.find(target) if target else _positions(self.targets, cells.names)
+        found = cells.find(target) if target else positions(self.targets, cells.names)
         if len(found) != len(self.targets):
             raise ValueError(
                 f"{option('target')} names {count(len(found), 'column')} but the model has "
@@ -384,7 +401,7 @@ class Schema:
 
     def _find_labels(self, cells: Cells, used: set[int]) -> pd.Index | None:
         """Return the column that labelled the training rows, or else any index or text column."""
-        named = [column for column in _positions(self.labels, cells.names) if column >= 0]
+        named = [column for column in positions(self.labels, cells.names) if column >= 0]
         if not named and cells.index is not None:
             is_name = cells.index_name and not cells.index_name.startswith("the ")
             return pd.Index(cells.index, object, name=cells.index_name if is_name else "label")
@@ -397,16 +414,6 @@ class Schema:
 def is_numbered(cells: Cells) -> bool:
     """Return whether the columns of the main table have only their positions for names."""
     return all(cells.names[column] == str(column + 1) for column in cells.own_columns())
-
-
-def _positions(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
-    """Return where each name is, as it is spelled or else in one other way; -1 if nowhere."""
-    exact = {name: position for position, name in enumerate(present)}
-    loose: dict[str, int] = {}
-    if not all(name in exact for name in wanted):
-        for position, key in enumerate(map(loosely, present)):
-            loose[key] = -1 if key in loose else position
-    return [exact[name] if name in exact else loose.get(loosely(name), -1) for name in wanted]
 
 
 def _is_even_axis(row: Array) -> bool:

@@ -1,5 +1,6 @@
-"""Regression data from a file."""
+"""Features and targets from a file."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +19,15 @@ from overparam._typing import Array, Indices, Mask
 from overparam._validation import check_choice
 from overparam.splits import label_bundles
 from overparam.tables._cells import Cells, Texts, object_array
+from overparam.tables._classes import (
+    PREFIX,
+    TASKS,
+    as_labels,
+    class_codes,
+    encode_classes,
+    find_classes,
+    with_prefixes,
+)
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat, given_settings
@@ -48,6 +58,7 @@ class _Reading:
     missing: str
     request: Request
     needs_groups: bool
+    classes: tuple[str, ...] | None = None
     levels: dict[str, list[str]] = field(default_factory=dict)
     fill: Array | None = None
     width: int = 0
@@ -68,6 +79,7 @@ class Table:
     X_raw : ndarray of shape (n_samples, n_features)
         ``X`` with NaN in each cell that was imputed.
     y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        Numbers, or each row's class as text.
     feature_names, target_names : tuple of str
         One-hot columns come last, named ``column=level``.
     frozen : ndarray of bool, shape (n_features,)
@@ -87,7 +99,7 @@ class Table:
 
     X: Array = field(repr=False)
     X_raw: Array = field(repr=False)
-    y: Array = field(repr=False)
+    y: NDArray[Any] = field(repr=False)
     feature_names: tuple[str, ...] = field(repr=False)
     target_names: tuple[str, ...]
     frozen: Mask = field(repr=False)
@@ -101,7 +113,7 @@ class Table:
 
     @cached_property
     def index(self) -> Texts:
-        """The rows' labels, or else their numbers in the file, as text."""
+        """The rows' labels: the index, a column that tells them apart, or their numbers."""
         return object_array(list(map(str, self._labels.tolist())))
 
     @cached_property
@@ -127,6 +139,11 @@ class Table:
         """What was done about missing cells: "error", "drop", "mean" or "median"."""
         return self._reading.missing
 
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The sorted classes of the training rows, or None if the target is a number."""
+        return self._reading.classes
+
     @cached_property
     def schema(self) -> Schema:
         """The columns without the rows; its ``read`` brings new rows into the same features."""
@@ -135,6 +152,7 @@ class Table:
             numeric=self._numeric_names,
             levels={name: tuple(levels) for name, levels in reading.levels.items()},
             targets=self.target_names,
+            classes=self.classes,
             labels=reading.label_columns,
             missing=reading.missing,
             mean=_filling(self.X_raw, "mean"),
@@ -147,8 +165,8 @@ class Table:
 
     def to_frame(self) -> pd.DataFrame:
         """Return the features, then the targets, as a labelled DataFrame."""
-        names = [*self.feature_names, *self.target_names]
-        return pd.DataFrame(np.column_stack([self.X, self.y]), index=self.index, columns=names)
+        parts = (self.X, self.feature_names), (self.y, self.target_names)
+        return pd.concat([pd.DataFrame(v, self.index, list(names)) for v, names in parts], axis=1)
 
     def read_matching(
         self,
@@ -196,7 +214,10 @@ class Table:
             f"A label that {file} has too means the same group; if it does not, number the groups "
             f"apart, or use {turned_off('groups')}."
         )
-        if is_numbered_anew(self.group_labels, labels, [(self.X, test.X), (self.y, test.y)]):
+        ours, theirs = (
+            class_codes(t.y, self.classes) if self.classes else t.y for t in (self, test)
+        )
+        if is_numbered_anew(self.group_labels, labels, [(self.X, test.X), (ours, theirs)]):
             labels = labels + " (test)"
             note = (
                 f"The groups are numbered anew, and are unlike those of {file}; if they are the "
@@ -313,9 +334,10 @@ def read_table(
     index: str | None = None,
     time: TimeChoice = None,
     missing: str = "error",
+    task: str | None = None,
     **file_format: Any,
 ) -> Table:
-    """Read regression data from a text, spreadsheet, Parquet, NumPy, MATLAB, R or other file.
+    """Read features and targets from a text, spreadsheet, Parquet, NumPy, MATLAB, R or other file.
 
     Every numeric column without another role is a feature. Text, dates, counters and identifiers
     are left out, and an unnamed first column is the index. Print the result to see what was taken
@@ -327,6 +349,7 @@ def read_table(
     target : str or list of str
         Columns or variables to predict. Letter case and stray spaces do not matter. In a file
         without a header, columns are called 1, 2, ...; ``"first"`` and ``"last"`` always work.
+        ``"prefix"`` is the letters that start each row's label, such as ALL in ``ALL_19769``.
     target_file : path-like, optional
         A second file with the targets. ``target`` may be left out if it has one numeric column.
         Rows are matched by their labels, and only samples in both files are kept.
@@ -346,6 +369,8 @@ def read_table(
     missing : {"error", "drop", "mean", "median"}
         What to do about a missing or non-numeric cell in a numeric column: report it, drop its
         row, or impute it. A target is never imputed; its row is dropped.
+    task : {"classify", "regress"}, optional
+        By default a target of text or truth values is classes, and one of numbers is not.
     **file_format
         ``separator``, ``decimal``, ``encoding``, ``header_row``, ``first_row``, ``last_row``,
         ``sheet``, ``variable`` and ``transpose``; see `overparam.tables.FileFormat`.
@@ -360,6 +385,8 @@ def read_table(
         If the file is flawed or ambiguous.
     """
     check_choice(missing, "missing", MISSING_CHOICES)
+    if task is not None:
+        check_choice(task, "task", TASKS)
     layout = FileFormat(**given_settings(file_format))
     request = Request(
         target=_as_names(target),
@@ -380,7 +407,8 @@ def read_table(
                 f"Name the column to predict with {option('target')}, from: {choices}."
             )
         roles = assign_roles(source.cells, replace(request, target=tuple(source.targets)))
-        return _build(source, roles, reading)
+        classes = find_classes(source.cells, roles.targets, task)
+        return _build(source, roles, replace(reading, classes=classes))
 
 
 def _as_names(names: Names) -> tuple[str, ...]:
@@ -393,6 +421,8 @@ def _read(reading: _Reading, target_file: str | PathLike[str] | None) -> Joined:
     request = reading.request
     with naming_the_file(reading.path):
         cells = read_cells(reading.path, reading.file_format, request.names, request.labels)
+        if PREFIX in request.target and target_file is None and not cells.find_present([PREFIX]):
+            cells = with_prefixes(cells, request.index)
     if target_file is not None:
         with naming_the_file(Path(target_file)):
             return join_targets(cells, Path(target_file), reading.file_format, request)
@@ -402,14 +432,21 @@ def _read(reading: _Reading, target_file: str | PathLike[str] | None) -> Joined:
 
 
 def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
-    cells = source.cells
-    names = cells.names
+    cells, names, classes = source.cells, source.cells.names, reading.classes
+    if classes:
+        encode_classes(cells, roles.targets[0], classes)
     rows = _usable_rows(source, roles, reading)
     y = cells.numbers(roles.targets)[rows]
     X_raw = cells.numbers(roles.numeric)
     X_raw = X_raw if len(rows) == len(X_raw) else X_raw[rows]
     feature_names = [names[column] for column in roles.numeric]
     cells.notes.extend(_copies_of_targets(X_raw, y, feature_names))
+    sizes: dict[str, int] = {}
+    if classes:
+        y = as_labels(y, classes)
+        sizes = dict(sorted(Counter(y[:, 0]).items()))
+        # A training table has only the classes that are left, and a test table has those.
+        classes = classes if reading.width else tuple(sizes)
     levels: dict[str, list[str]] = {}
     known_levels = iter(reading.levels.values())
     for column in roles.categorical:
@@ -425,6 +462,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         n_rows=len(X),
         roles={
             "Target": tuple(names[column] for column in roles.targets),
+            **({"Classes": tuple(f"{c} ({size:,})" for c, size in sizes.items())} if sizes else {}),
             "Features": tuple(feature_names),
             "Frozen": tuple(feature_names[len(roles.numeric) :]),
             "Groups": () if roles.groups is None else (names[roles.groups],),
@@ -436,6 +474,8 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
     )
     own, label_names = cells.own_columns(), _label_columns(cells, roles)
     times = None if roles.clock is None else pd.Series(roles.clock.times).ffill().bfill()
+    label_columns = {name: cells.labels(names.index(name))[rows] for name in label_names}
+    distinct = (each for each in label_columns.values() if len(set(each)) == len(rows))
     return Table(
         X=X,
         X_raw=X_raw,
@@ -447,11 +487,11 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
         group_labels=group_labels,
         times=None if times is None else times.to_numpy()[rows],
         description=description,
-        label_columns={name: cells.labels(names.index(name))[rows] for name in label_names}
-        | ({} if index is None else {"": index[rows]}),
-        _labels=(cells.rows if index is None else index)[rows],
+        label_columns=label_columns | ({} if index is None else {"": index[rows]}),
+        _labels=next(distinct, cells.rows[rows]) if index is None else index[rows],
         _reading=replace(
             reading,
+            classes=classes,
             levels=levels,
             fill=fill,
             width=len(own),
@@ -505,7 +545,8 @@ def _usable_rows(source: Joined, roles: Roles, reading: _Reading) -> Indices:
         if cells.is_text(column):
             row = np.flatnonzero(np.isnan(cells.values[:, column]))[0]
             raise ValueError(
-                f"The target is text ({source.describe(row, column)}); name a numeric column."
+                f"The target is text ({source.describe(row, column)}); name a numeric column, or "
+                f"take its values as classes with {option('task', 'classify')}."
             )
     flawed = ~np.isfinite(cells.values)
     refuse_other_notation(cells, [*roles.targets, *roles.numeric], flawed)
@@ -542,6 +583,8 @@ def _usable_rows(source: Joined, roles: Roles, reading: _Reading) -> Indices:
                 f"drop such rows with {option('missing', 'drop')}, impute features with "
                 f"{option('missing', 'mean')}, or leave a column out with {option('drop')}"
             )
+        elif any(column in cells.texts for column in roles.targets):
+            remedies += f"; if the target holds classes, use {option('task', 'classify')}"
         raise ValueError(
             f"{first} ({count(int(flawed.sum()), 'such cell')} in all). "
             f"Correct the file, {remedies}."

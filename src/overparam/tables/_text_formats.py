@@ -1,4 +1,4 @@
-"""Text formats that say what their rows and columns are: PLINK, GCT, GEO, ARFF and libsvm.
+"""Text formats that say what their rows and columns are: PLINK, GCT, CLS, GEO, ARFF and libsvm.
 
 Each is known by its content, since such files often end in ``.txt`` or have no extension.
 """
@@ -33,6 +33,7 @@ _LIBSVM = re.compile(
 _LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 
 _GCT = re.compile(rb"#1\.[23]\s*\n\d+\t\d+(?:\t(\d+)\t(\d+))?\s*?\n")
+_CLS = re.compile(rb"(\d+)[ \t]+\d+[ \t]+1[ \t]*\n#(.*)\n(.*)\s*")
 _GEO_START = re.compile(rb"(?:\s*+#.*+)*+\s*+[!^]")
 _GEO_TABLE = re.compile(rb"^!(\w+)_table_begin.*\n", re.IGNORECASE | re.MULTILINE)
 _GEO_SAMPLE = re.compile(r"GSM\d+")
@@ -70,6 +71,8 @@ def read_text_format(
         return _by_sample(
             markers.select([1, *range(6, len(markers.names))]), {}, file_format, asked
         )
+    elif not is_plain and (labels_of_samples := _CLS.fullmatch(text)):
+        return _read_cls(labels_of_samples)
     elif _PLINK_HEADER.match(text):
         cells = _as_plink(read_text(text, file_format, asked, [*labels, "FID,#FID,IID,#IID"]))
     else:
@@ -134,6 +137,20 @@ def _read_gct(text: bytes, sizes: re.Match[bytes], form: FileFormat) -> tuple[Ce
     lines = text.split(b"\n", header_row + n_traits)[header_row:-1]
     rows = [[*row, *[""] * width] for row in _split_at_tabs(lines)]
     return genes.select([0, *range(start, width)]), {row[0]: row[start:width] for row in rows}
+
+
+def _read_cls(parts: re.Match[bytes]) -> Cells:
+    """Return the classes that go with a GCT file: a count, names, and one for each sample."""
+    names, labels = parts[2].decode().split(), parts[3].decode().split()
+    if len(labels) != int(parts[1]):
+        raise ValueError(f"It announces {int(parts[1])} samples but has {len(labels)}; correct it.")
+    if not set(labels) <= set(names):
+        # Numbers count the names from 0, and other labels meet them in order of appearance.
+        numbers = list(map(str, range(len(names))))
+        order = numbers if set(labels) <= set(numbers) else dict.fromkeys(labels)
+        named = dict(zip(order, names, strict=False))
+        labels = [named.get(label, label) for label in labels]
+    return as_cells(pd.DataFrame({"class": labels}))
 
 
 def _read_geo(text: bytes) -> tuple[Cells, Traits]:
