@@ -193,6 +193,23 @@ def test_attack_and_bound_enclose_a_fine_grid(model, count):
         assert result.exact
 
 
+@pytest.mark.parametrize(("count", "trees", "leaf"), [(2, 10, 1), (3, 10, 1), (2, 30, 1)])
+def test_a_tied_vote_of_a_forest_is_wrong(count, trees, leaf):
+    rng = np.random.default_rng(trees)
+    X = rng.integers(6, size=(150, 3)).astype(float)
+    y = (X.sum(axis=1) + rng.integers(4, size=150)) // 5 % count
+    model = RandomForestClassifier(trees, min_samples_leaf=leaf, random_state=0).fit(X[:70], y[:70])
+    # Thresholds lie on whole or half numbers, so these steps visit every cell within reach.
+    steps = np.array(list(itertools.product([-0.7, -0.2, 0.2, 0.7], repeat=3)))
+    shares = model.predict_proba((X + steps[:, None]).reshape(-1, 3)).reshape(len(steps), 150, -1)
+    is_own = y[:, None] == model.classes_
+    least = (shares[:, is_own] - np.where(is_own, 0, shares).max(axis=2)).min(axis=0)
+    rows = op.audit(model, X, y, op.Threat(radius=0.7)).rows
+    assert (np.abs(least) < 1e-12).any()
+    assert_array_equal(rows["attacked_wrong"], least < 1e-12)
+    assert_array_equal(rows["proven_right"], least > 1e-12)
+
+
 def test_distances_by_attack_match_those_by_formula():
     X, y = blobs(3, 15, 2)
     model = LogisticRegression().fit(X, y)

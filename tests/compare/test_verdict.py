@@ -207,8 +207,8 @@ def test_a_released_checkpoint_gives_the_verdict_of_a_fresh_run(tmp_path):
         assert_frame_equal(getattr(resumed, part)(), getattr(fresh, part)())
 
 
-def test_corn_under_a_smooth_drift(cli, public_data):
-    options = ["--variable=Xcal3", "--target=ycal", "--drift=smooth", "--radius=.04", "--repeats=1"]
+def test_corn_under_a_threat_that_leaves_only_the_mean(cli, public_data):
+    options = ["--variable=Xcal3", "--target=ycal", "--radius=.04", "--repeats=1"]
     models = ["--model", "mean", "--model", "min-norm", "--model", "ridge", "--model", "lasso"]
     run = cli("audit", public_data("corn_instruments.mat"), *options, *models, "--jobs", 1)
     words = {line.split()[0]: line.split(")")[-1].strip() for line in run.out.splitlines() if line}
