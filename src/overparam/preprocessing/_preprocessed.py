@@ -1,7 +1,7 @@
 """A model behind the corrections, trained for a threat on the raw spectra."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,13 +16,16 @@ from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam._validation import as_finite_array, column_names
 from overparam.estimators import LinearModel
 from overparam.preprocessing._matrices import SparsePlusLowRank
+from overparam.preprocessing._steps import FittedSteps
 from overparam.preprocessing._transformer import SpectralSteps
 from overparam.threat import Threat, check_threat
 
 _MOST_SQUARE_COLUMNS = 2000
 """Up to this width, a basis with a direction for each column takes at most 32 MB."""
 _SAMPLED_ROWS = 100
-"""Enough spectra to show how rough their principal directions are."""
+"""Enough spectra to show how rough their principal directions are, and how far they bend."""
+_SLIGHT_BEND = 1e-6
+"""No instrument resolves a smaller share of a spectrum."""
 
 
 def _inner_has(method: str) -> Callable[["Preprocessed"], bool]:
@@ -128,25 +131,49 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
 
     def _felt(self, threat: Threat, X: MatrixLike, corrected: Array) -> Threat:
         """Return a threat on the raw columns as one on the corrected columns."""
-        fitted = self.steps_.fitted_
+        fitted, raw = self.steps_.fitted_, as_finite_array(X, "X", ndim=2)
         threat = check_threat(threat).for_features(fitted.n_features, column_names(X)).unbounded
-        jacobian = fitted.linearised(as_finite_array(X, "X", ndim=2))
+        if threat.is_zero:
+            return Threat(radius=0)
+        jacobian = fitted.linearised(raw)
         # Without a filter, SNV and MSC leave a ball nearly a ball. On five public sets of spectra,
         # training against that did as well as against its square basis, in a quarter of the time.
         kinds = {step.partition(":")[0] for step in fitted.steps}
         stays_round = "savgol" not in kinds and not kinds.isdisjoint({"snv", "msc"})
         # Only linear models can afford a square basis; trees tune seven times slower on one.
-        is_cheap = (
-            isinstance(self.estimator, LinearModel) and fitted.n_features <= _MOST_SQUARE_COLUMNS
-        )
-        keeps_balls = stays_round or not is_cheap
-        return threat.map(
+        is_cheap = isinstance(self.estimator, LinearModel) and len(raw.T) <= _MOST_SQUARE_COLUMNS
+        felt = threat.map(
             lambda part: (
-                _stand_in(part, jacobian, corrected, fitted.columns)
-                if keeps_balls and part.basis is None
-                else part.through(jacobian)
+                part.through(jacobian)
+                if part.basis is not None or (is_cheap and not stays_round)
+                else _stand_in(part, jacobian, corrected, fitted.columns)
             )
         )
+        return sum(_bends(threat, fitted, raw) if "snv" in kinds else (), felt)
+
+
+def _bends(threat: Threat, fitted: FittedSteps, X: Array) -> Iterator[Threat]:
+    """Yield the main change that a threat's directions make beyond first order, if they make any.
+
+    A drift of either sign lengthens a spectrum, so SNV shrinks it. A fit that is blind only to the
+    first-order changes would follow that shrinking.
+    """
+    parts = [part for part in threat.parts if part.basis is not None]
+    if not parts:
+        return
+    rng, rows = np.random.default_rng(0), X[np.arange(_SAMPLED_ROWS) * len(X) // _SAMPLED_ROWS]
+    changes = sum(
+        part.push_forward(part.ball.attack(rng.standard_normal((len(rows), part.basis.shape[1]))))
+        for part in parts
+    )
+    clean = fitted.transform(rows)
+    bent = np.nan_to_num(
+        (fitted.transform(rows + changes) + fitted.transform(rows - changes)) / 2 - clean
+    )
+    shape = np.zeros(X.shape[1])
+    shape[fitted.columns] = clean[:, fitted.columns].mean(axis=0)
+    if shape.any() and (size := np.abs(bent @ shape).max() / (shape @ shape)) > _SLIGHT_BEND:
+        yield Threat(2, float(size), basis=shape[:, None])
 
 
 def _stand_in(part: Threat, jacobian: SparsePlusLowRank, X: Array, spectrum: Indices) -> Threat:
