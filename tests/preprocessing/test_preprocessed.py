@@ -64,13 +64,29 @@ def test_snv_and_msc_hand_on_the_threat_of_a_typical_row(steps, share):
         assert told == pytest.approx(found.mean(), rel=share)
 
 
+@pytest.mark.parametrize("steps", ["snv", "msc", "detrend", "savgol:7:2:1"])
+def test_an_offset_that_the_steps_remove_is_no_threat_to_the_estimator(steps):
+    X, _ = make_spectra(20, 30)
+    assert not felt(steps, op.Threat.drift(30, "offset", radius=1.0), X).movable(30).any()
+
+
+def test_snv_hands_on_what_a_drift_does_beyond_first_order():
+    X, _ = make_spectra(1, 40)
+    X = X + np.random.default_rng(0).normal(0, 1e-4, (8, 40))
+    # The slope of this fit is zero in every direction, so only the second order moves it.
+    coef = op.SpectralSteps("snv").fit_transform(X).mean(axis=0)
+    threat = op.Threat.drift(40, "smooth", radius=0.03)
+    told, found = held_to_raw_shift("snv", threat, X, coef, slice(None))
+    assert told == pytest.approx(found.mean(), rel=0.2)
+
+
 def test_measured_pairs_can_still_be_dealt():
     X, _ = make_spectra(20, 30)
     threat = threats(X)[-1]
     coef = np.random.default_rng(0).normal(size=30)
-    dealt_after = felt("snv", threat, X).deal(3)
+    dealt_after = felt("msc", threat, X).deal(3)
     for (_, raw), (_, after) in zip(threat.deal(3), dealt_after, strict=True):
-        assert after.max_shift(coef) == pytest.approx(felt("snv", raw, X).max_shift(coef))
+        assert after.max_shift(coef) == pytest.approx(felt("msc", raw, X).max_shift(coef))
 
 
 @pytest.mark.parametrize("steps", ["snv", "savgol:15:2:1", "savgol:15:2:0,detrend"])

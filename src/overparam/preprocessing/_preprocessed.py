@@ -24,6 +24,8 @@ _MOST_SQUARE_COLUMNS = 2000
 """Up to this width, a basis with a direction for each column takes at most 32 MB."""
 _SAMPLED_ROWS = 100
 """Enough spectra to show how rough their principal directions are, and how far they bend."""
+_REMOVED = 1e-11
+"""A direction that shrinks to this share of its terms is rounding error, which stalls solvers."""
 _SLIGHT_BEND = 1e-6
 """No instrument resolves a smaller share of a spectrum."""
 
@@ -144,12 +146,22 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
         is_cheap = isinstance(self.estimator, LinearModel) and len(raw.T) <= _MOST_SQUARE_COLUMNS
         felt = threat.map(
             lambda part: (
-                part.through(jacobian)
+                _image(part, jacobian)
                 if part.basis is not None or (is_cheap and not stays_round)
                 else _stand_in(part, jacobian, corrected, fitted.columns)
             )
         )
         return sum(_bends(threat, fitted, raw) if "snv" in kinds else (), felt)
+
+
+def _image(part: Threat, jacobian: SparsePlusLowRank) -> Threat:
+    """Return a part behind a linear map. A direction that the map removes becomes exactly zero."""
+    image = part.through(jacobian)
+    if part.basis is None or image.basis is None:
+        return image
+    terms = abs(jacobian) @ np.abs(part.push_forward(np.eye(part.basis.shape[1]))).T
+    is_left = (np.abs(image.basis) > _REMOVED * terms).any(axis=0)
+    return replace(image, basis=image.basis * is_left)
 
 
 def _bends(threat: Threat, fitted: FittedSteps, X: Array) -> Iterator[Threat]:
