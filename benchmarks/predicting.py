@@ -19,7 +19,8 @@ from sklearn.pipeline import make_pipeline
 import overparam as op
 from benchmarks.harness import DATA, Row, best_time, overhead
 from overparam.cli import main
-from overparam.estimators import TunedRegressor
+from overparam.estimators import TunedClassifier, TunedRegressor
+from overparam.losses import class_scores
 from overparam.saved import Candidates, build_model
 
 NEW_ROWS = 500
@@ -56,11 +57,12 @@ def spectra(rng, n, m):
 
 def trained(X, y, threat, names, groups=None, cv=None):
     """Return the saved model of some tuned linear models, as `overparam audit` makes it."""
+    tuned = TunedRegressor if y.dtype == float else TunedClassifier
     frame = pd.DataFrame(X).add_prefix("x")
     with tempfile.TemporaryDirectory() as folder:
         frame.assign(y=y).to_csv(path := Path(folder) / "table.csv", index=False)
         table = op.read_table(path, "y", keep=list(frame), time=False)
-    models = {n: make_pipeline(TunedRegressor(n, threat, 3, table.deviations)) for n in names}
+    models = {n: make_pipeline(tuned(n, threat, 3, table.deviations)) for n in names}
     cv = cv or op.Folds(5, order="shuffled")
     comparison = op.compare(models, X, y, threat, cv, groups=groups, n_jobs=1)
     fits = {name: model.fit(X, y) for name, model in models.items()}
@@ -103,6 +105,40 @@ def bench_coverage() -> Iterator[Row]:
         yield Row(
             f"Coverage of 95% intervals, lowest of {' and '.join(case[3])}: {name}",
             f"{clean:.1%} clean, {attacked:.1%} under the worst attack ({case[4]} tables)",
+            f"at least {LEAST_COVERAGE:.0%}",
+            min(clean, attacked) >= LEAST_COVERAGE,
+        )
+
+
+def set_coverage(n, m, n_classes, names, draws, *, distance=2.0, radius=0.05):
+    """Return each model's mean coverage, clean and attacked, and the mean size of its sets."""
+    found = []
+    for seed in range(draws):
+        rng = np.random.default_rng([seed, n, m])
+        shares = np.arange(2, n_classes + 2) / np.arange(2, n_classes + 2).sum()
+        codes = rng.choice(n_classes, n + NEW_ROWS, p=shares)
+        X = gaussian(rng, len(codes), m) + distance * gaussian(rng, n_classes, m)[codes] / m**0.5
+        threat = op.Threat.relative(X[:n], radius=radius)
+        model, fits = trained(X[:n], np.array(list("abcdef"))[codes[:n]], threat, names)
+        X, codes = X[n:], codes[n:]
+        for name, fit in fits.items():
+            coef = class_scores(fit[-1].coef_.T).T
+            # An attack in favour of each class; the row counts only if it withstands them all.
+            rows = [X, *(X + threat.attack(rival - coef[codes]) for rival in coef)]
+            sets = model.predict_set(np.vstack(rows), model=name).reshape(len(rows), len(X), -1)
+            inside = sets[:, np.arange(len(X)), codes]
+            found.append([inside[0].mean(), inside.all(axis=0).mean(), sets[0].sum(axis=1).mean()])
+    return dict(zip(names, np.reshape(found, (draws, -1, 3)).mean(axis=0), strict=True))
+
+
+def bench_sets() -> Iterator[Row]:
+    names = ("majority", "max-margin", "ridge")
+    for n, m, n_classes in ((40, 200, 2), (60, 20, 2), (200, 5, 3)):
+        found = set_coverage(n, m, n_classes, names, draws := 15)
+        clean, attacked, _ = np.min(list(found.values()), axis=0)
+        yield Row(
+            f"Coverage of 95% sets, lowest of {', '.join(names)}: {n} x {m}, {n_classes} classes",
+            f"{clean:.1%} clean, {attacked:.1%} under the worst attack ({draws} tables)",
             f"at least {LEAST_COVERAGE:.0%}",
             min(clean, attacked) >= LEAST_COVERAGE,
         )
@@ -169,7 +205,7 @@ def bench_second_instrument() -> Iterator[Row]:
             data, pairs, out = (Path(name) / file for file in ("a.csv", "b.csv", "audit"))
             first.assign(y=y).iloc[train].to_csv(data)
             second.iloc[train[:10]].to_csv(pairs)
-            options = "--target", "y", "--index", "sample", "--repeats", 1
+            options = "--target", "y", "--index", "sample", "--repeats", 1, "--jobs", 1
             _run("audit", data, "--remeasured", pairs, "--out", out, *options)
             model = op.load(out / "model.json")
 

@@ -36,6 +36,7 @@ from .models import Linear as Linear
 from .models import TorchModel as TorchModel
 from .preprocessing import Preprocessed as Preprocessed
 from .preprocessing import SpectralSteps as SpectralSteps
+from .saved import SavedModel as SavedModel
 from .solvers.adversarial import auto_radius as auto_radius
 from .solvers.adversarial import interpolation_radius as interpolation_radius
 from .solvers.adversarial import min_norm_interpolator as min_norm_interpolator

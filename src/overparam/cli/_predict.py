@@ -19,7 +19,7 @@ class PredictOptions:
     model: Annotated[
         str | None, _option("One of the audit's models. Default: the recommended one.", "NAME")
     ] = None
-    level: Annotated[float, _option("The share of targets that the intervals hold.", "P")] = 0.95
+    level: Annotated[float, _option("How often intervals or sets hold the target.", "P")] = 0.95
     threat: Annotated[int, _option("Which of the audit's threats, counted from 1.", "N")] = 1
     out: Annotated[Path | None, _option("A CSV file. Default: standard output.", "FILE")] = None
     missing: Annotated[
@@ -81,7 +81,7 @@ def _check_out(out: Path, source: Path) -> None:
         raise ValueError(f"{out} holds the rows to predict; give --out another file.")
     if out.exists() and not (out.is_file() and out.stat().st_size == 0):
         *_, upper, unusual = ["", "", *(read_header(out) if out.is_file() else [])]
-        if not (upper.endswith("upper") and unusual == "unusual"):
+        if not (upper.endswith(("upper", "possible")) and unusual == "unusual"):
             raise ValueError(
                 f"{out} exists, and is not as overparam predict wrote it; move it, or give --out "
                 "another file."

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from overparam._arrays import BLOCK_ENTRIES, slices
-from overparam._typing import Array, DataFrame, Estimator
+from overparam._typing import Array, DataFrame, Estimator, MatrixLike
 from overparam.auditing import Comparison, audit, compare, fitted_copy
+from overparam.estimators import LinearClassifier
 from overparam.models import Affine, read_model
 from overparam.saved._conformal import Calibration
 from overparam.saved._domain import REASONS, Domain, measured_changes
 from overparam.saved._format import (
+    Link,
     ModelRecord,
     Predictor,
     StoredAffine,
@@ -33,6 +35,7 @@ _NEARLY_INTERPOLATES = 1 / 3
 """The ratio of the errors on training rows and on held-out rows, below which a fit may be wild."""
 _LEAST_TEST_SHARE = 0.1
 """Folds that leave out less are wild or tame all together, so they cannot calibrate such a fit."""
+_HOPELESS = 1e300
 _ROUNDING = 1e-12
 """Of the largest target. Without noise, errors are rounding, which another row does not repeat."""
 
@@ -118,18 +121,56 @@ def _learn_domain(
 def _target_models(table: Table, candidates: Candidates) -> TargetModels:
     comparison = candidates.comparison
     y = table.y.reshape(len(table.y), -1)[:, table.target_names.index(candidates.target)]
+    calibrated = _classifier if table.classes else _regressor
     return TargetModels(
+        kind="classification" if table.classes else "regression",
         recommended=comparison.recommended or comparison.best,
-        beats_mean=comparison.beats_baseline,
+        beats_baseline=comparison.beats_baseline,
         assessed=comparison.assessment,
         models={
-            name: _predictor(table, y, comparison, name, candidates.fits[name])
+            name: calibrated(table, y, comparison, name, candidates.fits[name])
             for name in comparison.standings
         },
     )
 
 
-def _predictor(
+def _classifier(
+    table: Table, y: MatrixLike, comparison: Comparison, name: str, pipeline: Estimator
+) -> Predictor:
+    """Return a final fit, calibrated by how far attacks put the true class behind another."""
+    fit, held_out = _stored(pipeline, table.X), comparison.errors[name]
+    errors, link = _best_known(held_out.upper, held_out.worst)[:, 0], _link(pipeline)
+    if comparison.rows.max() < len(y) and isinstance(fit.form, StoredAffine):
+        # The final scores may have another scale. On new rows they do no better than on their own.
+        errors = np.fmax(errors, _attacked(pipeline, table.X_raw, y, comparison)[comparison.rows])
+    # The predicted class is always possible, and one that a fold has not seen is infinitely behind.
+    errors = np.clip(errors, 0, _HOPELESS) * (1 + _ROUNDING)
+    return _calibrated(fit, errors, comparison, name, link=link)
+
+
+def _link(pipeline: Estimator) -> Link:
+    estimator = getattr(pipeline[-1], "estimator_", pipeline[-1])
+    if not hasattr(estimator, "trees_"):
+        return "logistic"
+    return "shares" if estimator.family == "forest" else "softmax"
+
+
+def _calibrated(
+    fit: StoredFit,
+    errors: Array,
+    comparison: Comparison,
+    name: str,
+    *,
+    fold_fit: StoredFit | None = None,
+    link: Link | None = None,
+) -> Predictor:
+    held_out = comparison.errors[name]
+    calibration = Calibration.of(errors, comparison.plan.dependence.bundles[comparison.rows])
+    is_proven = bool((np.isfinite(held_out.upper) | np.isinf(held_out.worst)).all())
+    return Predictor(fit, calibration, is_proven, fold_fit, link)
+
+
+def _regressor(
     table: Table, y: Array, comparison: Comparison, name: str, pipeline: Estimator
 ) -> Predictor:
     """Return a final fit, calibrated by the held-out errors of the folds' fits."""
@@ -144,10 +185,8 @@ def _predictor(
             comparison = compare({name: pipeline}, table.X_raw, y, threat, folds, groups=bundles)
         fold_fit = _tamer_fit(table, y, comparison, pipeline, fit)
     errors = _worst_errors(table, y, comparison, name, fit, pipeline if is_new else None)
-    units = comparison.plan.dependence.bundles[comparison.rows]
-    calibration = Calibration.of(errors + _ROUNDING * np.abs(y).max(), units)
-    is_proven = bool(np.isfinite(comparison.errors[name].upper).all())
-    return Predictor(fit, calibration, is_proven, fold_fit)
+    errors += _ROUNDING * np.abs(y).max()
+    return _calibrated(fit, errors, comparison, name, fold_fit=fold_fit)
 
 
 def _worst_errors(
@@ -167,8 +206,6 @@ def _worst_errors(
         _best_known(held_out.upper, held_out.worst)[:, 0],
         fit.predict(table.X)[:, 0],
     )
-    # An audit proves nothing about measurements that the fit has seen; here they are just a set.
-    threat = comparison.threat.map(lambda part: replace(part, samples=None, scans=()))
     for part in slices(len(errors), 1 + BLOCK_ENTRIES // table.X.shape[1]):
         rows = comparison.rows[part] % len(y)  # Training rows stand in for a test file's.
         if len(changes):
@@ -179,10 +216,17 @@ def _worst_errors(
         if pipeline is not None:
             # Against these targets, the final fit makes the clean errors of the folds' fits.
             targets = predictions[rows] + y[rows] - held_out.prediction[part, 0]
-            result = audit(pipeline, table.X_raw[rows], targets, threat)
-            final = _best_known(result.worst_error_upper, result.worst_error)
+            final = _attacked(pipeline, table.X_raw[rows], targets, comparison)
             errors[part] = np.fmax(errors[part], final)
     return errors
+
+
+def _attacked(pipeline: Estimator, X: Array, y: MatrixLike, comparison: Comparison) -> Array:
+    """Return a fit's worst errors under the threat of a comparison."""
+    # An audit proves nothing about measurements that the fit has seen; here they are just a set.
+    threat = comparison.threat.map(lambda part: replace(part, samples=None, scans=()))
+    result = audit(pipeline, X, y, threat)
+    return _best_known(result.worst_error_upper, result.worst_error)
 
 
 def _best_known(bounds: Array, attained: Array) -> Array:
@@ -215,6 +259,8 @@ def _stored(pipeline: Estimator, X: Array) -> StoredFit:
         estimator = estimator.estimator_
     if hasattr(estimator, "trees_"):
         return StoredFit(steps, StoredTrees(estimator.trees_.to_dict()))
+    if isinstance(estimator, LinearClassifier):
+        return StoredFit(steps, StoredAffine(estimator.coef_, estimator.intercept_))
     form = read_model(estimator, inputs).form
     if not isinstance(form, Affine):
         raise ValueError(f"{type(estimator).__name__} cannot be saved; it is not affine or trees.")

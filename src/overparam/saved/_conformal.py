@@ -17,7 +17,10 @@ _SUM_ERROR = 1e-9
 
 
 class Calibration(FilePart, frozen=True):
-    """A prediction is within ``half_widths[i]`` of the target with probability ``levels[i]``."""
+    """A prediction is within ``half_widths[i]`` of the target with probability ``levels[i]``.
+
+    For a classifier, the score of the true class is within that of the largest.
+    """
 
     levels: Array
     half_widths: Array

@@ -4,11 +4,12 @@ import hashlib
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import msgspec
 import numpy as np
 
+from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._typing import Array
 from overparam.saved._conformal import Calibration
 from overparam.saved._domain import Domain
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 MODEL_FILE = "model.json"
 _FORMAT, _VERSION = "overparam-model", 1
 """The version rises only if a key changes its meaning. See `FilePart` for additions."""
+
+Link = Literal["logistic", "softmax", "shares"]
 
 
 class StoredAffine(FilePart, frozen=True, tag="affine", tag_field="kind"):
@@ -78,13 +81,17 @@ class StoredFit(FilePart, frozen=True):
 
     def predict(self, X: Array) -> Array:
         """Return the outputs, with NaN for a row that has a gap or that the steps cannot take."""
+        blocks = slices(len(X), 1 + BLOCK_ENTRIES // X.shape[1])
+        return np.vstack([self._predict_block(X[rows]) for rows in blocks])
+
+    def _predict_block(self, X: Array) -> Array:
         with np.errstate(all="ignore"):
             is_whole = np.isfinite(X).all(axis=1, keepdims=True)
             if self.steps is not None:
                 X = self._steps.transform(np.where(is_whole, X, 0.0))
                 is_whole &= np.isfinite(X).all(axis=1, keepdims=True)
             outputs = self.form.predict(X if is_whole.all() else np.where(is_whole, X, 0.0))
-        return np.where(is_whole & np.isfinite(outputs), outputs, np.nan)
+        return np.where(is_whole & np.isfinite(outputs).all(axis=1, keepdims=True), outputs, np.nan)
 
 
 class Predictor(FilePart, frozen=True):
@@ -97,13 +104,16 @@ class Predictor(FilePart, frozen=True):
     fold_fit: StoredFit | None
     """One of the fits whose errors were measured, if ``fit`` may be much worse than those.
     The interval then reaches around the predictions of both."""
+    link: Link | None
+    """How a classifier's scores become probabilities."""
 
 
-class TargetModels(FilePart, frozen=True, tag="regression", tag_field="kind"):
+class TargetModels(FilePart, frozen=True):
     """The models of one target under one threat, best first."""
 
+    kind: Literal["regression", "classification"]
     recommended: str
-    beats_mean: bool
+    beats_baseline: bool
     assessed: str
     models: dict[str, Predictor]
 
@@ -138,6 +148,8 @@ class ModelRecord(FilePart, frozen=True, tag="table", tag_field="kind"):
 
     def __post_init__(self) -> None:
         schema = self.schema
+        # Of two classes, the one score is the lead of the second.
+        n_outputs = n_classes if (n_classes := len(schema.classes or ())) > 2 else 1
         if not self.threats:
             raise ValueError("`threats` is empty")
         for each in self.threats:
@@ -149,7 +161,7 @@ class ModelRecord(FilePart, frozen=True, tag="table", tag_field="kind"):
                 for name, model in target.models.items():
                     try:
                         for fit in filter(None, (model.fit, model.fold_fit)):
-                            fit.check(len(schema.mean), 1)
+                            fit.check(len(schema.mean), n_outputs)
                     except ValueError as error:
                         raise ValueError(f"in the model {name!r}, {error}") from None
 

@@ -4,20 +4,19 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from overparam._arrays import BLOCK_ENTRIES, slices
-from overparam._options import by_interface, option
-from overparam._text import format_number, join_words
+from overparam._options import option
+from overparam._text import join_words
 from overparam._typing import Array, DataFrame, Mask
 from overparam._validation import check_choice
-from overparam.saved._conformal import units_needed
-from overparam.saved._domain import REASONS
+from overparam.saved._classes import best_classes, class_columns, possible_classes, probabilities
 from overparam.saved._format import (
     MODEL_FILE,
     ModelRecord,
@@ -26,11 +25,10 @@ from overparam.saved._format import (
     read_record,
     to_json,
 )
+from overparam.saved._notes import class_notes, error_notes, model_notes, too_few, why_unusual
 from overparam.store import AUDIT, Checkpoint, ResultFolder, expanded
-from overparam.tables import NewRows, abridge, count
+from overparam.tables import NewRows, count
 from overparam.threat import Threat
-
-_LISTED_COLUMNS = 5
 
 
 class PredictionInterval(NamedTuple):
@@ -48,7 +46,8 @@ class Predictions:
     ----------
     table : DataFrame
         Indexed by the rows' labels, with ``prediction``, ``lower``, ``upper`` and ``unusual``.
-        With several targets, the first three come for each, as in ``oil_prediction``.
+        With several targets, the first three come for each, as in ``oil_prediction``. A
+        classifier has ``probability_CLASS`` and the set ``possible`` in place of the interval.
     reasons : Series
         Why each row is unusual, or an empty string.
     notes : list of str
@@ -113,6 +112,11 @@ class SavedModel:
         return self._record.schema.targets
 
     @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The classes as the training file spelled them, or None for a regression."""
+        return self._record.schema.classes
+
+    @property
     def threats(self) -> list[Threat]:
         """The threats of the audit. Each has its own models, and ``threat=1`` is the first."""
         return [each.threat for each in self._record.threats]
@@ -129,7 +133,7 @@ class SavedModel:
 
     def predict(
         self, X: Any, *, model: str | None = None, threat: int = 1, missing: str | None = None
-    ) -> Array:
+    ) -> NDArray[Any]:
         """Predict the targets of new rows.
 
         Parameters
@@ -145,9 +149,13 @@ class SavedModel:
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
+            Numbers, or else `classes` as text, with None for a dropped row.
         """
-        chosen, rows = self._choose(model, threat), self._read(X, missing)
-        return _by_target([_outputs(each, rows.X, 0.0)[0] for _, each in chosen.values()])
+        predictors, rows = self._choose(model, threat).values(), self._read(X, missing)
+        outputs = [each.fit.predict(rows.X) for _, each in predictors]
+        if self.classes:
+            return best_classes(outputs[0], self.classes)
+        return _by_target([each[:, 0] for each in outputs])
 
     def predict_interval(
         self,
@@ -174,14 +182,55 @@ class SavedModel:
             ``lower`` and ``upper``. They are infinite, with a warning, if the audit had too few
             rows for the level.
         """
-        level, chosen = _check_level(level), self._choose(model, threat)
-        rows, ends = self._read(X, missing), []
-        for _, each in chosen.values():
-            half_width = each.calibration.half_width(level)
-            if math.isinf(half_width):
-                warnings.warn(_too_few(each, level), stacklevel=2)
-            ends.append(_outputs(each, rows.X, half_width)[1:])
+        self._require("regression", "predict_set")
+        predictors = [each for _, each in self._choose(model, threat).values()]
+        half_widths, rows = [_quantile(each, level) for each in predictors], self._read(X, missing)
+        ends = (_interval(p, rows.X, w)[1:] for p, w in zip(predictors, half_widths, strict=True))
         return PredictionInterval(*map(_by_target, zip(*ends, strict=True)))
+
+    def predict_proba(
+        self, X: Any, *, model: str | None = None, threat: int = 1, missing: str | None = None
+    ) -> Array:
+        """Return a classifier's own probabilities, which no held-out rows have calibrated.
+
+        Parameters
+        ----------
+        X, model, threat, missing
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        self._require("classification", "predict_interval")
+        ((_, predictor),) = self._choose(model, threat).values()
+        return probabilities(predictor.fit.predict(self._read(X, missing).X), predictor.link)
+
+    def predict_set(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        model: str | None = None,
+        threat: int = 1,
+        missing: str | None = None,
+    ) -> Mask:
+        """Return sets of classes that hold the true one, whatever the threat has done to the rows.
+
+        Parameters
+        ----------
+        X, level, model, threat, missing
+            As in `predict_interval`.
+
+        Returns
+        -------
+        ndarray of bool, shape (n_samples, n_classes)
+            All True, with a warning, if the audit had too few rows for the level.
+        """
+        self._require("classification", "predict_interval")
+        ((_, predictor),) = self._choose(model, threat).values()
+        lead = _quantile(predictor, level)
+        return possible_classes(predictor.fit.predict(self._read(X, missing).X), lead)
 
     def predict_table(
         self,
@@ -216,16 +265,21 @@ class SavedModel:
         under, columns, notes = self._under(threat), {}, list(rows.notes)
         is_predicted = np.ones(len(rows.X), dtype=bool)
         for name, (model_name, each) in chosen.items():
-            half_width = each.calibration.half_width(level)
-            outputs = _outputs(each, rows.X, half_width)
-            is_predicted &= ~np.isnan(outputs[0])
+            quantile, measured = each.calibration.half_width(level), rows.y.get(name)
+            notes += model_notes(under, name, model_name, level)
+            if self.classes:
+                outputs = each.fit.predict(rows.X)
+                sets = possible_classes(outputs, quantile)
+                own = class_columns(outputs, each.link, sets, self.classes)
+                notes += class_notes(name, measured, own["prediction"], sets, self.classes)
+            else:
+                ends = _interval(each, rows.X, quantile)
+                own = dict(zip(("prediction", "lower", "upper"), ends, strict=True))
+                notes += [] if measured is None else error_notes(name, measured, *ends)
+            is_predicted &= pd.notna(own["prediction"])
             prefix = f"{name}_" if len(chosen) > 1 else ""
-            for column, values in zip(("prediction", "lower", "upper"), outputs, strict=True):
-                columns[prefix + column] = values
-            notes.extend(_model_notes(under, name, model_name, level))
-            if name in rows.y:
-                notes.extend(_error_notes(name, rows.y[name], *outputs))
-        reasons, lines = self._why_unusual(rows, under, is_predicted)
+            columns |= {prefix + column: values for column, values in own.items()}
+        reasons, lines = why_unusual(rows, self._record.schema.numeric, under, is_predicted)
         table = pd.DataFrame(columns | {"unusual": reasons != ""}, rows.labels)
         return Predictions(table, pd.Series(reasons, rows.labels, name="reason"), notes + lines)
 
@@ -251,6 +305,7 @@ class SavedModel:
         float
             Infinite if the audit had too few rows for the level.
         """
+        self._require("regression", "predict_set")
         name = check_choice(target or self.target_names[0], "target", self.target_names)
         return self._choose(model, threat)[name][1].calibration.half_width(_check_level(level))
 
@@ -261,6 +316,10 @@ class SavedModel:
             f"<SavedModel: {models}, from {count(len(self.columns), 'column')}; trained on "
             f"{count(record.n_samples, 'row')} of {record.trained_on}>"
         )
+
+    def _require(self, task: str, instead: str) -> None:
+        if (self.classes is None) != (task == "regression"):
+            raise ValueError(f"This model is not for {task}; use {instead}.")
 
     def _under(self, threat: int) -> UnderThreat:
         threats = self._record.threats
@@ -290,33 +349,6 @@ class SavedModel:
                 warnings.warn(f"{message}{count(int(unseen.sum()), 'row')}.", stacklevel=3)
         return rows
 
-    def _why_unusual(
-        self, rows: NewRows, under: UnderThreat, is_predicted: Mask
-    ) -> tuple[Any, list[str]]:
-        """Return each row's reason or an empty string, and the notes that sum them up."""
-        numeric = self._record.schema.numeric
-        reasons, suspects = np.full((2, len(rows.X)), "", dtype=object)
-        reasons[~is_predicted] = "values that the model cannot take, such as a flat spectrum"
-        if under.domain is not None:
-            judged = under.domain.judge(rows.X[:, : len(numeric)], rows.gaps[:, : len(numeric)])
-            out = (judged.score > 1) & is_predicted
-            reasons[out] = np.array(list(REASONS.values()), dtype=object)[judged.reason[out]]
-            out &= reasons != REASONS["gaps"]
-            is_imputed = rows.gaps[np.arange(len(out)), judged.column]
-            reasons[out & is_imputed] = "an imputed value that does not fit the others"
-            suspects[out] = np.array(numeric, dtype=object)[judged.column[out]]
-        reasons[~is_predicted & rows.gaps.any(axis=1)] = "a gap, and so no prediction"
-        for name, unseen in rows.unseen.items():
-            reasons[unseen], suspects[unseen] = f"a level of {name} that training did not have", ""
-        flagged = np.flatnonzero(reasons != "")
-        advice = " Their intervals need not hold." if len(flagged) else ""
-        notes = [f"Unusual: {len(flagged):,} of {count(len(reasons), 'row')}.{advice}"]
-        for reason, places in pd.Series(flagged).groupby(reasons[flagged], sort=False):
-            listed = abridge(rows.labels[places])
-            worst = abridge(filter(None, dict.fromkeys(suspects[places])), _LISTED_COLUMNS)
-            notes.append(f"  {listed}: {reason}{f' (most of all in {worst})' if worst else ''}.")
-        return reasons, notes
-
 
 def _common_names(under: UnderThreat) -> list[str]:
     first, *others = under.targets.values()
@@ -331,71 +363,18 @@ def _check_level(level: Any) -> float:
     return float(level)
 
 
-def _outputs(predictor: Predictor, X: Array, half_width: float) -> Array:
-    """Return the predictions and the two ends of their intervals, as three rows."""
-    outputs = np.empty((3, len(X)))
-    fits = [fit for fit in (predictor.fit, predictor.fold_fit) if fit is not None]
-    for rows in slices(len(X), 1 + BLOCK_ENTRIES // X.shape[1]):
-        each = np.array([fit.predict(X[rows])[:, 0] for fit in fits])
-        outputs[:, rows] = each[0], each.min(axis=0) - half_width, each.max(axis=0) + half_width
-    return outputs
+def _quantile(predictor: Predictor, level: float) -> float:
+    """Return the calibrated error, with a warning to the caller's caller if there is none."""
+    if math.isinf(quantile := predictor.calibration.half_width(_check_level(level))):
+        warnings.warn(too_few(predictor, level), stacklevel=3)
+    return quantile
+
+
+def _interval(predictor: Predictor, X: Array, half_width: float) -> tuple[Array, Array, Array]:
+    """Return the predictions and the two ends of their intervals."""
+    each = np.hstack([fit.predict(X) for fit in (predictor.fit, predictor.fold_fit) if fit])
+    return each[:, 0], each.min(axis=1) - half_width, each.max(axis=1) + half_width
 
 
 def _by_target(columns: Sequence[Array]) -> Array:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.10g}%"
-
-
-def _too_few(predictor: Predictor, level: float) -> str:
-    calibration = predictor.calibration
-    highest = math.floor(1000 * calibration.levels.max(initial=0) + 1e-6) / 1000
-    return (
-        f"A {_percent(level)} interval needs the errors of {units_needed(level):,} independent "
-        f"samples, and the audit had {calibration.n_units:,}, so the intervals are infinite; use "
-        f"{option('level', highest)} or less, or audit more samples."
-    )
-
-
-def _model_notes(under: UnderThreat, target: str, name: str, level: float) -> Iterator[str]:
-    """Yield which model predicts a target, and what its intervals mean."""
-    models = under.targets[target]
-    predictor, used = models.models[name], f"{target} is predicted by the {name} model"
-    if name != models.recommended:
-        yield f"{used}; the audit recommended {models.recommended}."
-    elif name == "mean":
-        others = by_interface("model=", "--model")
-        yield (
-            f"{used}, so every row gets the same value: under the threat nothing was shown to do "
-            f"better.{f' {others} picks another.' if len(models.models) > 1 else ''}"
-        )
-    else:
-        yield f"{used}{'' if models.beats_mean else ', which did not clearly beat the mean'}."
-    if math.isinf(half_width := predictor.calibration.half_width(level)):
-        yield _too_few(predictor, level)
-        return
-    holds = "hold" if predictor.is_proven else "are not proven to hold, but met the attacks tried,"
-    more = "" if predictor.fold_fit is None else ", and further where this unstable fit is in doubt"
-    yield (
-        f"Its {_percent(level)} intervals reach {format_number(half_width)} to each side{more}. "
-        f"They {holds} with {under.description}."
-    )
-
-
-def _error_notes(
-    target: str, y: Array, prediction: Array, lower: Array, upper: Array
-) -> Iterator[str]:
-    """Yield how the predictions compare with the targets that came with the rows."""
-    known = np.isfinite(y) & np.isfinite(prediction)
-    if n_known := int(known.sum()):
-        with np.errstate(over="ignore", invalid="ignore"):
-            errors = (prediction - y)[known]
-            rmse, bias = np.sqrt(np.mean(errors**2)), errors.mean()
-        n_inside = np.count_nonzero((lower <= y) & (y <= upper) & known)
-        yield (
-            f"Against the measured {target} of {count(n_known, 'row')}: RMSE {format_number(rmse)}"
-            f", bias {format_number(bias, 2)}, coverage {n_inside / n_known:.1%} ({n_inside:,} "
-            "inside)."
-        )
