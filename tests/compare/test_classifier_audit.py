@@ -74,7 +74,9 @@ def test_linear_classifiers_are_exact(model, count):
     assert np.abs(result.X_adv - X).max() == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("bounds", [{}, {"lower": -1.5, "upper": 2.0}])
+@pytest.mark.parametrize(
+    "bounds", [{}, {"lower": -1.5, "upper": 2.0}, {"upper": np.array([0, 1, 9])}]
+)
 def test_distances_and_the_curve_match_the_corners(bounds):
     X, y = blobs(4)
     model = LogisticRegression().fit(X, y)
@@ -107,6 +109,14 @@ def test_a_sum_of_threats_and_a_gap():
     assert_array_equal(result.rows["attacked_wrong"], np.any(wrong, axis=0))
     assert_array_equal(result.distance <= 1, np.any(wrong, axis=0))
     assert_array_equal(np.isnan(result.X_adv), np.isnan(X))
+
+
+def test_a_gap_stays_under_bounds():
+    X, y = blobs()
+    X[::2, 0] = np.nan
+    model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(X, y)
+    rows = op.audit(model, X, y, op.Threat(radius=0.9, lower=-1)).rows
+    assert_array_equal(rows["attacked_wrong"], wrong_somewhere(model, X, y, 0.9, lower=-1))
 
 
 def test_a_tie_is_wrong_for_either_class():

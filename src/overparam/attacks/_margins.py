@@ -1,14 +1,14 @@
 """The attack on a classifier: the lead of each row's class over each rival is a regression."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
 import numpy as np
 
-from overparam._arrays import EPS
+from overparam._arrays import EPS, slices
 from overparam._typing import Array, Indices, Mask, MatrixLike
 from overparam._validation import as_finite_array
 from overparam.attacks._attack import Method, WorstCase, attack
@@ -19,6 +19,7 @@ from overparam.threat import Threat
 
 _TO_A_TIE = 1 + 8 * EPS
 """A fall that equals a lead but for rounding reaches the tie, which counts as wrong."""
+_CACHED_ENTRIES = 2**15
 _VOTING_ROUNDS = 20
 """Each round doubles the weight of the duels that have not turned, so these span a million."""
 
@@ -95,11 +96,46 @@ def _falls(gains: Array, codes: Indices, X: Array, threat: Threat) -> Array:
     for code in np.unique(codes):
         rows = np.flatnonzero(codes == code)
         if _is_box(threat) and threat.is_bounded:
-            falls[..., rows] = threat.shift_limits(gains[:, code], X[rows])[1].T
+            falls[..., rows] = _rises_in_box(gains[:, code], X, rows, threat)
         else:
             shifts = [threat.shift(gain, X[rows])[1:] for gain in gains[:, code]]
             falls[..., rows] = np.stack(shifts, axis=1)
     return falls * _TO_A_TIE
+
+
+def _rises_in_box(gains: Array, X: Array, rows: Indices, threat: Threat) -> Array:
+    """Return `Threat.shift` of each gain, in blocks that stay in the cache."""
+    widths, rises = threat.attack(np.ones(X.shape[1])), np.zeros((len(gains), len(rows)))
+    for sign, bound in (-1.0, threat.lower), (1.0, threat.upper):
+        weights = np.maximum(sign * gains, 0.0)
+        if bound is None and not np.isnan(X.sum()):
+            rises += (weights @ widths)[:, None]
+            continue
+        limits = sign * np.inf if bound is None else np.asarray(bound)
+        for block in _blocks(len(rows), X):
+            room = X.take(rows[block], axis=0)
+            np.subtract(*((limits, room) if sign > 0 else (room, limits)), out=room)
+            # fmax leaves a missing cell no room.
+            rises[:, block] += (
+                weights @ np.minimum(np.fmax(room, 0.0, out=room), widths, out=room).T
+            )
+    return rises
+
+
+def _moved_in_box(X: Array, changes: Array, pairs: Indices, threat: Threat) -> Array:
+    """Return `Threat.moved` for the change of each row's pair, in blocks."""
+    X_adv = np.empty(X.shape)
+    for block in _blocks(len(X), X):
+        moved = np.add(X[block], changes.take(pairs[block], axis=0), out=X_adv[block])
+        if threat.lower is not None:
+            np.maximum(moved, np.minimum(X[block], threat.lower), out=moved)
+        if threat.upper is not None:
+            np.minimum(moved, np.maximum(X[block], threat.upper), out=moved)
+    return X_adv
+
+
+def _blocks(n_rows: int, X: Array) -> Iterator[slice]:
+    return slices(n_rows, max(1, _CACHED_ENTRIES // X.shape[1]))
 
 
 def _attack_affine(model: Model, coef: Array, codes: Indices, threat: Threat) -> WorstCase | None:
@@ -107,7 +143,7 @@ def _attack_affine(model: Model, coef: Array, codes: Indices, threat: Threat) ->
     gains, ahead = _gains(coef), leads(model.prediction, codes)
     clean, unit_shift = ahead.min(axis=0), None
     rows_differ = threat.is_bounded or model.inputs.missing is not None
-    X = model.inputs.with_gaps() if rows_differ else model.X
+    X = model.X if model.inputs.missing is None else model.inputs.with_gaps()
     if threat.is_bounded:
         attained, bound = ahead - _falls(gains, codes, X, threat)
     else:
@@ -142,18 +178,22 @@ def _witnesses(
     model: Model, X: Array, threat: Threat, gains: Array, pairs: Indices, coef: Array
 ) -> tuple[Array, Array, Callable[[], Array]]:
     """Raise each row's gain; return the new rows, the scores' changes, and the contributions."""
-    if X is model.X:
+    if X is model.X and not threat.is_bounded:
         changes = threat.attack(gains)
         X_adv = changes.T.take(pairs, axis=1).T if X.flags.f_contiguous else changes.take(pairs, 0)
         X_adv += X
         added = partial(np.take, (gains * changes)[None], pairs, axis=1)
         return X_adv, (changes @ coef.T).take(pairs, axis=0), added
-    if _is_box(threat) and model.inputs.missing is None:
-        X_adv = threat.moved(X, threat.attack(gains)[pairs])
+    if X is model.X and _is_box(threat):
+        X_adv = _moved_in_box(X, threat.attack(gains), pairs, threat)
     else:
         X_adv = threat.moved(model.X, threat.shift(gains[pairs], X).change)
     changes = X_adv - model.X
-    return X_adv, changes @ coef.T, partial(np.multiply, gains[None, pairs], changes)
+    return X_adv, changes @ coef.T, partial(_added, gains, pairs, changes)
+
+
+def _added(gains: Array, pairs: Indices, changes: Array) -> Array:
+    return (gains[pairs] * changes)[None]
 
 
 def _attack_leads(
