@@ -34,7 +34,9 @@ class ModelName(StrEnum):
     """The models that an audit compares, simplest first."""
 
     MEAN = "mean"
+    MAJORITY = "majority"
     MIN_NORM = "min-norm"
+    MAX_MARGIN = "max-margin"
     RIDGE = "ridge"
     LASSO = "lasso"
     PLS = "pls"
@@ -44,7 +46,8 @@ class ModelName(StrEnum):
     FOREST = "forest"
 
 
-_ON_REQUEST = (ModelName.BOOSTING, ModelName.FOREST)
+_FIRST_DEFAULTS = "mean, min-norm, ridge, lasso, pls, adversarial"
+"""The models of a folder that release 0.1 started."""
 _TARGET = attrgetter("target")
 
 
@@ -53,7 +56,8 @@ class AuditOptions:
     model: Annotated[
         list[ModelName] | None,
         _option(
-            f"{', '.join(ModelName)}. Repeatable. Default: all but boosting and forest.",
+            f"{', '.join(ModelName)}. Repeatable. Default: all that suit the target, "
+            "but boosting and forest.",
             "NAME",
             case_sensitive=False,
         ),
@@ -98,7 +102,7 @@ class AuditOptions:
     def plan(self, data: TableOptions, seed: int, folder: Path | None) -> "TableAudit":
         """Read the files, and plan the comparisons."""
         from overparam.preprocessing import parse_steps
-        from overparam.report import Lineup, TableAudit
+        from overparam.report import Lineup, TableAudit, choose_models
         from overparam.store import Checkpoint
 
         steps = parse_steps(self.preprocess) if self.preprocess else ()
@@ -108,11 +112,9 @@ class AuditOptions:
             raise ValueError("--test gives the test rows; leave out --cv and --repeats.")
         # A folder keeps the default models and the folds that it was started with.
         started = (folder and Checkpoint.stored_settings(folder)) or {}
-        usual = [name for name in ModelName if name not in _ON_REQUEST]
-        earlier = [name for name in usual if name != ModelName.ORDINARY_PLS]
-        chosen = self.model or (earlier if started.get("Models") == ", ".join(earlier) else usual)
+        is_first = started.get("Models") == _FIRST_DEFAULTS
+        names = choose_models(table, self.model or _FIRST_DEFAULTS.split(", ") * is_first)
         was_shuffled = table.y.ndim == 1 and "shuffled" in str(started.get("Tuned"))
-        names = [str(name) for name in ModelName if name in chosen]
         return TableAudit(
             table,
             test,
@@ -188,22 +190,23 @@ def _as_json(finding: "Finding") -> dict[str, Any]:
         "threat": finding.threat.words,
         "threat_origin": finding.threat.origin,
         "assessed": comparison.assessment,
-        "recommended": comparison.recommended or str(ModelName.MEAN),
+        "recommended": comparison.recommended or finding.baseline,
         "beats_mean": comparison.beats_baseline,
         "tied": comparison.tied,
         "advice_radii": comparison.advice_radii,
         "verdict": comparison.verdict,
         "failed": comparison.failures,
         "models": comparison.table.reset_index(names="name").to_dict("records"),
-    }
+    } | ({} if comparison.classes is None else {"classes": comparison.classes.tolist()})
 
 
 def _say_finding(finding: "Finding") -> None:
     from overparam.report import summarise
 
     comparison, summary = finding.comparison, summarise(finding)
-    say(f"\n{comparison.loss.label} of {finding.target}, assessed {comparison.assessment}.")
+    label = comparison.loss.label
+    say(f"\n{label[0].upper()}{label[1:]} of {finding.target}, assessed {comparison.assessment}.")
     say(f"{finding.evidence} {summary.assumption}".rstrip())
     headings = ["Model", "Clean", "Worst\ncase", "Above the best\n(95% interval)", ""]
     say_table(headings, finding.lines, "<>>")
-    say(f"{comparison.verdict} {summary.interval}".rstrip() + "\n")
+    say(f"{comparison.verdict} {summary.spread}".rstrip() + "\n")

@@ -3,7 +3,7 @@
 from overparam.report._assessment import TableAudit
 from overparam.report._finding import Finding
 from overparam.report._folder import SavedAudit, claim_folder, with_model, write_report
-from overparam.report._lineup import Lineup
+from overparam.report._lineup import Lineup, choose_models
 from overparam.report._summary import summarise
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Lineup",
     "SavedAudit",
     "TableAudit",
+    "choose_models",
     "claim_folder",
     "summarise",
     "with_model",

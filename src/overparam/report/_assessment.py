@@ -8,18 +8,27 @@ import joblib
 import numpy as np
 
 from overparam._rounding import is_constant
-from overparam._typing import Array, Estimator, MatrixLike
+from overparam._typing import Array, Estimator, Indices, MatrixLike
 from overparam.auditing import compare, fitted_copy
 from overparam.jobs import Progress, run_pieces
 from overparam.report._finding import Finding, ThreatInWords
 from overparam.report._lineup import Lineup
-from overparam.splits import Dependence, Folds, deal_folds, label_duplicates, plan_folds
+from overparam.splits import (
+    Dependence,
+    Folds,
+    deal_folds,
+    label_duplicates,
+    plan_folds,
+    require_classes,
+)
 from overparam.store import Checkpoint
 from overparam.tables import Table
 from overparam.threat import Threat
 
 REPEATS, FEW_ROWS = 3, 500
 """On up to this many rows, the luck of one shuffle can decide between models."""
+_FEWEST_OF_A_CLASS = 2
+"""Tuning needs one row of each class to train on, and one to hold out."""
 
 
 class TableAudit:
@@ -112,14 +121,19 @@ class Assessment:
         shuffle: bool,
         seed: int,
     ) -> None:
-        if is_constant(table.y[:, None]).all():
+        classifies = table.classes is not None
+        if not classifies and is_constant(table.y[:, None]).all():
             raise ValueError(
                 f"{table.target_names[0]!r} has the same value in every row, so there is nothing "
                 "to predict; name another --target."
             )
         self.table, self.test, self.lineup, self.seed = table, test, lineup, seed
         self._X, self._y, self._groups = _stacked(table, test)
-        self._training = Dependence(table.X_raw, table.y, table.group_labels, table.times)
+        self._training = Dependence(
+            table.X_raw, table.y, table.group_labels, table.times, stratify=classifies
+        )
+        if classifies and lineup.needs_tuning:
+            _require_rows_to_tune(self._training, np.arange(len(table.X)), _FEWEST_OF_A_CLASS + 1)
         order = "time" if cv == "time" else "shuffled" if shuffle else "auto"
         count = cv if isinstance(cv, int) else max(2, min(Folds.count, self._training.count))
         has_few = len(table.X) <= FEW_ROWS and self._training.count > count
@@ -134,7 +148,10 @@ class Assessment:
             is_dated = table.times is not None and test.times is not None
             self._times = np.r_[table.times, test.times] if is_dated else None
             sides = self._rows, np.arange(len(table.X), len(self._X))
-            self._plan = plan_folds([sides], self._X, self._y, self._groups, times=self._times)
+            self._plan = plan_folds(
+                [sides], self._X, self._y, self._groups, times=self._times, stratify=classifies
+            )
+        require_classes(self._plan)
         self._inner = self._plan_tuning() if lineup.needs_tuning else None
 
     @property
@@ -196,7 +213,31 @@ class Assessment:
                 f"A fold would train on {fewest} of the {rows.noun}, too few to tune on; give more "
                 f"data or {folds}, or use --model min-norm, which needs no tuning."
             )
+        if rows.codes is not None:
+            # Without one row or group, a class has one fewer at worst.
+            sides = [np.arange(len(rows.codes))] if plan.trains is None else plan.trains
+            spare = int(plan.trains is None)
+            sizes = (
+                _require_rows_to_tune(rows, side, _FEWEST_OF_A_CLASS + spare) for side in sides
+            )
+            count = min(count, min(sizes) - spare)
         return Folds(count, order="time" if self._in_time else "shuffled", seed=self.seed)
+
+
+def _require_rows_to_tune(dependence: Dependence, rows: Indices, fewest: int) -> int:
+    """Return the size of the smallest class among some rows, where twins and groups count once."""
+    assert dependence.classes is not None
+    assert dependence.codes is not None
+    distinct = np.unique(np.c_[dependence.codes[rows], dependence.bundles[rows]], axis=0)
+    sizes = np.bincount(distinct[:, 0], minlength=len(dependence.classes))
+    if sizes.min() < fewest:
+        folds = "" if len(rows) == len(dependence.codes) else "use more folds with --cv, "
+        raise ValueError(
+            f"The class {dependence.classes[sizes.argmin()]!r} has only {sizes.min()} of the "
+            f"{dependence.noun} to train on, too few to tune a model; {folds}give more rows of "
+            "that class, merge it with another, or drop its rows."
+        )
+    return int(sizes.min())
 
 
 def _one_target(table: Table, position: int) -> Table:

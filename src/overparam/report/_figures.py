@@ -35,7 +35,7 @@ def radius_figure(finding: Finding) -> str | None:
     if not finding.break_even:
         return None
     comparison, factor, unit = finding.comparison, finding.radius_factor, finding.threat.radius_unit
-    curve = comparison.curve().query("model != 'mean'")
+    curve = comparison.curve().loc[lambda each: each["model"] != finding.baseline]
     figure = _new_figure(5.2, 3.9)
     ax = plot_radius_curves(
         curve.assign(radius=curve["radius"] * factor),
@@ -68,13 +68,15 @@ def spectrum_figure(finding: Finding) -> str | None:
     table, linear = finding.table, finding.coefficients
     if finding.featured not in linear or (columns := _spectrum(table)) is None:
         return None
+    if len(linear[finding.featured].coef) > 1:
+        return None  # Each of several classes has its own.
     shown = dict.fromkeys(name for name in (finding.featured, ORDINARY_PLS) if name in linear)
     positions = axis_positions([table.feature_names[column] for column in columns])
     figure = _new_figure(9.0, 3.9)
     plot_spectral_coefficients(
         np.arange(1.0, len(columns) + 1) if positions is None else positions,
         table.X[:, columns],
-        {name: linear[name].coef[columns] for name in shown},
+        {name: linear[name].coef[0, columns] for name in shown},
         "Column" if positions is None else "Wavelength, as numbered in the columns' names",
         figure.subplots(2, sharex=True, height_ratios=(1, 2)),
     )

@@ -10,11 +10,11 @@ import pandas as pd
 
 from overparam._text import format_number, join_words
 from overparam._typing import Array, DataFrame, Estimator
-from overparam.attacks import attack
+from overparam.attacks import attack, attack_classifier
 from overparam.auditing import Comparison
 from overparam.losses import SAME_RISK
-from overparam.models import Affine, read_model
-from overparam.report._lineup import final_estimator
+from overparam.models import Affine, Classifier, read_classifier, read_model
+from overparam.report._lineup import BASELINES, final_estimator
 from overparam.tables import Table
 from overparam.threat import Threat
 
@@ -66,9 +66,12 @@ class Driver(NamedTuple):
 
 
 class Coefficients(NamedTuple):
-    """A linear model, on the file's columns or on what nonlinear preprocessing makes of them."""
+    """A linear model, on the file's columns or on what nonlinear preprocessing makes of them.
 
-    intercept: float
+    It has one score, or one for each of more than two classes, and ``coef`` a row for each.
+    """
+
+    intercept: Array
     coef: Array
     is_raw: bool
 
@@ -102,9 +105,22 @@ class Finding:
         return self.table.target_names[0]
 
     @property
+    def classes(self) -> tuple[str, ...] | None:
+        return self.table.classes
+
+    @property
+    def baseline(self) -> str:
+        """The name of the model that ignores its input."""
+        return "majority" if self.classes else "mean"
+
+    @property
+    def baseline_words(self) -> str:
+        return BASELINES[self.baseline]
+
+    @property
     def has_model(self) -> bool:
-        """Whether the advice is something else than the mean."""
-        return self.comparison.recommended not in (None, "mean")
+        """Whether the advice is something else than the `baseline`."""
+        return self.comparison.recommended not in (None, self.baseline)
 
     @property
     def featured(self) -> str:
@@ -112,7 +128,7 @@ class Finding:
         comparison = self.comparison
         if self.has_model:
             return str(comparison.recommended)
-        return next((name for name in comparison.standings if name != "mean"), "mean")
+        return next((name for name in comparison.standings if name != self.baseline), self.baseline)
 
     # Errors and radii as text
 
@@ -157,7 +173,9 @@ class Finding:
             excess = ""
             if standing != "best":
                 ends = (table.loc[name, f"{key}_difference{end}"] for end in ("", "_low", "_high"))
-                excess = "{} ({} to {})".format(*(format_number(end, 2) for end in ends))
+                excess = "{} ({} to {})".format(
+                    *(self.comparison.loss.text(end, 2) for end in ends)
+                )
             errors = self.clean_error(name), self.worst_error(name)
             lines.append(Line(name, *errors, excess, standing if len(table) > 1 else ""))
         return lines
@@ -179,14 +197,14 @@ class Finding:
 
     @property
     def break_even(self) -> dict[str, str]:
-        """The radius from which each model is worse than predicting the mean, as text."""
+        """The radius from which each model is no better than the `baseline`, as text."""
         if self.comparison.threat.is_zero:
             return {}
         special = {0.0: "from the start", math.inf: "never"}
         return {
             name: special.get(radius) or self._radius_as_text(radius)
             for name, radius in self.comparison.break_even_radii.items()
-            if name != "mean"
+            if name != self.baseline
         }
 
     # The fits to all rows
@@ -196,38 +214,43 @@ class Finding:
         """Those of each linear model, best first."""
         found, rows = {}, self.table.X[:_CHECKED_ROWS]
         for name in self.comparison.standings:
-            final = final_estimator(self.fits[name])
+            fit, final = self.fits[name], final_estimator(self.fits[name])
             if not hasattr(final, "coef_"):
                 continue
-            if isinstance(form := read_model(self.fits[name], rows).form, Affine):
-                found[name] = Coefficients(float(form.intercept[0]), form.coef[0], is_raw=True)
+            model = self._classifier(name, rows).model if self.classes else read_model(fit, rows)
+            if isinstance(model.form, Affine):
+                found[name] = Coefficients(model.form.intercept, model.form.coef, is_raw=True)
             else:
-                found[name] = Coefficients(final.intercept_, final.coef_, is_raw=False)
+                parts = np.atleast_1d(final.intercept_), np.atleast_2d(final.coef_)
+                found[name] = Coefficients(*parts, is_raw=False)
         return found
 
     @property
     def coefficient_table(self) -> DataFrame:
-        """The intercept and coefficients, with a column for each linear model."""
-        columns = {
-            name if each.is_raw else f"{name} (after preprocessing)": np.r_[each[:2]]
-            for name, each in self.coefficients.items()
-        }
-        return pd.DataFrame({"feature": ["(intercept)", *self.table.feature_names]} | columns)
+        """The intercept and coefficients, with a column for each score of each linear model."""
+        columns = {"feature": np.array(["(intercept)", *self.table.feature_names], dtype=object)}
+        for name, (intercept, coef, is_raw) in self.coefficients.items():
+            labels = [f"{name}: {each}" for each in self.classes or ()] if len(coef) > 1 else [name]
+            for label, values in zip(labels, np.c_[intercept, coef], strict=True):
+                columns[label if is_raw else f"{label} (after preprocessing)"] = values
+        return pd.DataFrame(columns)
 
     @cached_property
     def drivers(self) -> list[Driver]:
         """The columns through which the threat moves the featured model, largest first."""
-        rows, comparison = (
-            slice(None, None, 1 + len(self.table.X) // _ATTACKED_ROWS),
-            self.comparison,
-        )
-        model = read_model(self.fits[self.featured], self.table.X_raw[rows], comparison.threat)
-        found = attack(model, self.table.y[rows], loss=comparison.loss)
+        rows = slice(None, None, 1 + len(self.table.X) // _ATTACKED_ROWS)
+        X, y = self.table.X_raw[rows], self.table.y[rows]
+        if self.classes:
+            classifier = self._classifier(self.featured, X)
+            found = attack_classifier(classifier, classifier.codes(y))
+        else:
+            found = attack(read_model(self.fits[self.featured], X, self.comparison.threat), y)
         added = np.abs(found.contributions()[0].mean(axis=0))
         shares = added / (added.sum() or 1.0)
         order = np.argsort(-added, kind="stable")[: np.count_nonzero(added)].tolist()
         linear = self.coefficients.get(self.featured)
-        coef = linear.coef if linear and linear.is_raw else [None] * len(added)
+        has_one = linear is not None and linear.is_raw and len(linear.coef) == 1
+        coef = linear.coef[0] if linear and has_one else [None] * len(added)
         return [Driver(self.table.feature_names[j], shares[j], coef[j]) for j in order]
 
     # The rows
@@ -248,7 +271,9 @@ class Finding:
                 np.r_[labels, self.test.index],
                 np.r_[reasons, [""] * len(self.test.X)],
             )
-        limit = max(_LARGE_ERROR * rows["error"].median(), SAME_RISK * rows["y"].abs().max())
+        limit = math.inf
+        if not self.classes:
+            limit = max(_LARGE_ERROR * rows["error"].median(), SAME_RISK * rows["y"].abs().max())
         return rows.assign(
             label=labels[rows["row"]],
             input_reason=reasons[rows["row"]],
@@ -259,8 +284,13 @@ class Finding:
     def _figures(self) -> DataFrame:
         return self.comparison.table
 
+    def _classifier(self, name: str, X: Array) -> Classifier:
+        labels = np.array(self.classes, dtype=object)
+        return read_classifier(self.fits[name], X, self.comparison.threat, labels)
+
     def _as_text(self, risk: float) -> str:
-        return format_number(float(self.comparison.loss.reported(risk)))
+        loss = self.comparison.loss
+        return loss.text(float(loss.reported(risk)))
 
     def _radius_as_text(self, radius: float) -> str:
         suffix = self.threat.radius_unit if self.threat.radius_unit in ("", "%") else "×"

@@ -77,7 +77,9 @@ def with_model(audit: TableAudit, findings: Sequence[Finding]) -> tuple[list[Fin
     completed = [
         replace(
             finding,
-            half_width=model.half_width(LEVEL, target=finding.target, threat=number + 1),
+            half_width=None
+            if finding.classes
+            else model.half_width(LEVEL, target=finding.target, threat=number + 1),
             unusual_inputs=unusual_rows[number],
         )
         for finding, number in zip(findings, _threat_numbers(findings), strict=True)

@@ -7,15 +7,25 @@ import numpy as np
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
+from overparam._text import join_words
 from overparam._typing import Estimator
-from overparam.estimators import AdversarialRegressorCV, TunedRegressor
+from overparam.estimators import (
+    AdversarialClassifierCV,
+    AdversarialRegressorCV,
+    TunedClassifier,
+    TunedRegressor,
+)
 from overparam.preprocessing import Preprocessed, SpectralSteps, find_spectrum
 from overparam.splits import Folds
 from overparam.tables import Table, count
 from overparam.threat import Threat
 
 ORDINARY_PLS = "ordinary-pls"
-DESCRIPTIONS = {
+_TREES = {
+    "boosting": "Gradient-boosted trees, whose depth is tuned for the worst case.",
+    "forest": "A random forest, whose depth is tuned for the worst case.",
+}
+_REGRESSORS = {
     "mean": "Predicts the mean of the target, whatever the input. Any useful model must beat it.",
     "min-norm": "Least squares. With more columns than rows, the exact fit of least norm.",
     "ridge": "Least squares with all coefficients shrunk, tuned for the worst case.",
@@ -23,10 +33,35 @@ DESCRIPTIONS = {
     "pls": "Partial least squares, tuned for the worst case.",
     ORDINARY_PLS: "Partial least squares as it is usually tuned: for clean error alone.",
     "adversarial": "A linear model that is trained directly against the input error.",
-    "boosting": "Gradient-boosted trees, whose depth is tuned for the worst case.",
-    "forest": "A random forest, whose depth is tuned for the worst case.",
 }
-_UNTUNED = frozenset({"mean", "min-norm"})
+_CLASSIFIERS = {
+    "majority": "Gives the most common class, whatever the input. Any useful model must beat it.",
+    "max-margin": "The linear boundary that lies furthest from the rows of both sides.",
+    "ridge": "Logistic regression with all coefficients shrunk, tuned for the worst case.",
+    "lasso": "Logistic regression with most coefficients at zero, tuned for the worst case.",
+    "pls": "Discriminant analysis by partial least squares (PLS-DA), tuned for the worst case.",
+    "adversarial": "Logistic regression that is trained directly against the input error.",
+}
+BASELINES = {"mean": "the mean", "majority": "the majority class"}
+"""The models that ignore their input, and what they predict."""
+_UNTUNED = frozenset({*BASELINES, "min-norm", "max-margin"})
+
+
+def known_models(table: Table) -> dict[str, str]:
+    """Return a line on each model that suits a table's target, simplest first."""
+    return (_REGRESSORS if table.classes is None else _CLASSIFIERS) | _TREES
+
+
+def choose_models(table: Table, names: Sequence[str] | None) -> list[str]:
+    """Return these models, simplest first; by default all but the trees."""
+    known = known_models(table)
+    if unsuited := [name for name in names or () if name not in known]:
+        target = "a number" if table.classes is None else "classes"
+        raise ValueError(
+            f"--model {unsuited[0]} does not predict {target}; use {join_words(known, 'or')}, "
+            "or another --task."
+        )
+    return [name for name in known if (name in names if names else name not in _TREES)]
 
 
 @dataclass(frozen=True)
@@ -36,7 +71,7 @@ class Lineup:
     Attributes
     ----------
     names : sequence of str
-        Keys of `DESCRIPTIONS`.
+        As `choose_models` returns them.
     steps : sequence of str
         The preprocessing of the spectrum, as `parse_steps` returns it.
     standardize : bool
@@ -72,24 +107,27 @@ class Lineup:
 
     def _preprocessed(self, name: str, table: Table, threat: Threat, cv: Folds | None) -> Estimator:
         model = self._model(name, table, threat, cv)
-        if not self.steps or name == "mean":
+        if not self.steps or name in BASELINES:
             return model
         columns = find_spectrum(table.feature_names, table.frozen)
         return Preprocessed(list(self.steps), model, columns, standardize=self.standardize)
 
     def _model(self, name: str, table: Table, threat: Threat, cv: Folds | None) -> Estimator:
         scale = table.deviations if self.standardize else 1.0 * (table.deviations > 0)
+        classifies = table.classes is not None
         match name:
             case "adversarial":
-                return AdversarialRegressorCV(threat, cv=cv)
+                return (AdversarialClassifierCV if classifies else AdversarialRegressorCV)(
+                    threat, cv=cv
+                )
             case "boosting" | "forest":
                 # scikit-learn's ensembles are slow to import, and most audits need none.
-                from overparam.ensembles import TunedTrees
+                from overparam.ensembles import TunedTrees, TunedTreesClassifier
 
-                return TunedTrees(name, threat, cv)
+                return (TunedTreesClassifier if classifies else TunedTrees)(name, threat, cv)
             case "ordinary-pls":
                 return TunedRegressor("pls", Threat(radius=0), cv, scale)
-        return TunedRegressor(name, threat, cv, scale)
+        return (TunedClassifier if classifies else TunedRegressor)(name, threat, cv, scale)
 
 
 def final_estimator(pipeline: Estimator) -> Estimator:

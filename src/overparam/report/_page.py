@@ -6,7 +6,7 @@ from importlib.metadata import version
 from overparam._text import format_number
 from overparam.report._figures import prediction_figure, radius_figure, spectrum_figure
 from overparam.report._finding import LEVEL, Finding
-from overparam.report._lineup import DESCRIPTIONS, describe_setting
+from overparam.report._lineup import describe_setting, known_models
 from overparam.report._summary import summarise
 from overparam.tables import Table
 
@@ -42,7 +42,7 @@ def render_page(
         files=[table.description for table in tables],
         settings=settings,
         coefficient_files=coefficient_files,
-        models={name: text for name, text in DESCRIPTIONS.items() if name in compared},
+        models={name: text for name, text in known_models(tables[0]).items() if name in compared},
         level=f"{LEVEL:.0%}",
         version=version("overparam"),
     )

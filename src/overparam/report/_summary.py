@@ -20,14 +20,15 @@ class Opening(NamedTuple):
 
     advice: str
     errors: str
-    interval: str
+    spread: str
+    """How far single predictions err: an interval, or the weakest class."""
     assumption: str
     rivals: str
 
 
 def summarise(finding: Finding) -> Opening:
     """Return a finding in plain words."""
-    parts = _advice, _errors, _interval, _assumption, _rivals
+    parts = _advice, _errors, _weakest_class if finding.classes else _interval, _assumption, _rivals
     return Opening(*(" ".join(part(finding)) for part in parts))
 
 
@@ -36,26 +37,34 @@ def _advice(finding: Finding) -> Iterator[str]:
     if finding.has_model:
         yield f"Use the {chosen} model to predict {target}."
     elif chosen is None:
-        yield f"Use none of these models: none is shown to beat the mean of {target}."
+        yield f"Use no model for {target}: none here is shown to beat {finding.baseline_words}."
     else:
-        yield f"Use the mean of {target}: no model is shown to predict better."
+        yield f"Use {finding.baseline_words} of {target}: no model is shown to predict better."
 
 
 def _errors(finding: Finding) -> Iterator[str]:
-    comparison, name = finding.comparison, finding.featured
-    label, clean = comparison.loss.label, finding.clean_error(name)
-    if not finding.has_model:
-        yield f"The typical error ({label}) of the mean is {finding.baseline_error}."
-        if name == "mean":
+    comparison, name, baseline = finding.comparison, finding.featured, finding.baseline_words
+    clean = finding.clean_error(name)
+    measure = "share of wrong answers" if finding.classes else "typical error (RMSE)"
+    if finding.has_model:
+        yield f"On rows that the model had not seen, the {measure} was {clean}."
+    else:
+        yield f"The {measure} of {baseline} is {finding.baseline_error}."
+        if name == finding.baseline:
             return
         yield f"The closest model, {name}, has {clean} on clean inputs."
-    else:
-        yield f"On rows that the model had not seen, the typical error ({label}) was {clean}."
     yield f"With {finding.threat.words}, the worst case is {finding.worst_error(name)}."
     if finding.has_model:
-        yield f"Predicting the mean gives {finding.baseline_error}."
+        yield f"Predicting {baseline} gives {finding.baseline_error}."
         if not comparison.beats_baseline:
-            yield "The data do not yet show clearly that the model is better than the mean."
+            yield f"The data do not yet show clearly that the model is better than {baseline}."
+
+
+def _weakest_class(finding: Finding) -> Iterator[str]:
+    if finding.has_model:
+        rates = finding.comparison.by_class(finding.featured)["adversarial_error_rate"]
+        yield f"The model errs most on the class {rates.idxmax()}:"
+        yield f"on {finding.comparison.loss.text(rates.max())} of those rows in the worst case."
 
 
 def _interval(finding: Finding) -> Iterator[str]:
