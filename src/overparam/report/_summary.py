@@ -86,7 +86,8 @@ def _assumption(finding: Finding) -> Iterator[str]:
         yield "Each model was scored on measurements that its training had not used."
     if comparison.advice_radii is not None:
         low, high = comparison.advice_radii
-        yield f"The advice holds for {finding.radius_range(low, high)}."
+        yield f"The advice holds for {finding.radius_range(low, high)},"
+        yield "though the worst case grows with the input error."
     if origin == "assumed":
         yield "Give the real error with --radius, or measure it with --remeasured or --replicates."
 
