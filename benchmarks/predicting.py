@@ -133,7 +133,7 @@ def set_coverage(n, m, n_classes, names, draws, *, distance=2.0, radius=0.05):
 
 def bench_sets() -> Iterator[Row]:
     names = ("majority", "max-margin", "ridge")
-    for n, m, n_classes in ((40, 200, 2), (60, 20, 2), (200, 5, 3)):
+    for n, m, n_classes in ((40, 200, 2), (60, 25, 2), (200, 5, 3)):
         found = set_coverage(n, m, n_classes, names, draws := 15)
         clean, attacked, _ = np.min(list(found.values()), axis=0)
         yield Row(

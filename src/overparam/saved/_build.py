@@ -141,8 +141,15 @@ def _classifier(
     fit, held_out = _stored(pipeline, table.X), comparison.errors[name]
     errors, link = _best_known(held_out.upper, held_out.worst)[:, 0], _link(pipeline)
     if comparison.rows.max() < len(y) and isinstance(fit.form, StoredAffine):
-        # The final scores may have another scale. On new rows they do no better than on their own.
-        errors = np.fmax(errors, _attacked(pipeline, table.X_raw, y, comparison)[comparison.rows])
+        clean, worst = _attacked(pipeline, table.X_raw, y, comparison)[:, comparison.rows]
+        if (clean < 0).all():
+            # Scores that separate the rows can grow steeply with each row, and so do their shifts.
+            with np.errstate(invalid="ignore"):
+                shifts = errors - held_out.clean[:, 0]
+            growth = np.divide(worst - clean, shifts, out=np.ones(len(shifts)), where=shifts > 0)
+            errors = errors * np.maximum(growth, 1)
+        # On new rows, the final fit does no better than on its own.
+        errors = np.fmax(errors, worst)
     # The predicted class is always possible, and one that a fold has not seen is infinitely behind.
     errors = np.clip(errors, 0, _HOPELESS) * (1 + _ROUNDING)
     return _calibrated(fit, errors, comparison, name, link=link)
@@ -216,17 +223,17 @@ def _worst_errors(
         if pipeline is not None:
             # Against these targets, the final fit makes the clean errors of the folds' fits.
             targets = predictions[rows] + y[rows] - held_out.prediction[part, 0]
-            final = _attacked(pipeline, table.X_raw[rows], targets, comparison)
+            final = _attacked(pipeline, table.X_raw[rows], targets, comparison)[1]
             errors[part] = np.fmax(errors[part], final)
     return errors
 
 
 def _attacked(pipeline: Estimator, X: Array, y: MatrixLike, comparison: Comparison) -> Array:
-    """Return a fit's worst errors under the threat of a comparison."""
+    """Return a fit's clean errors, and its worst errors under the threat of a comparison."""
     # An audit proves nothing about measurements that the fit has seen; here they are just a set.
     threat = comparison.threat.map(lambda part: replace(part, samples=None, scans=()))
     result = audit(pipeline, X, y, threat)
-    return _best_known(result.worst_error_upper, result.worst_error)
+    return np.array([result.error, _best_known(result.worst_error_upper, result.worst_error)])
 
 
 def _best_known(bounds: Array, attained: Array) -> Array:

@@ -262,7 +262,8 @@ class SavedModel:
         level, chosen = _check_level(level), self._choose(model, threat)
         names = [target] if isinstance(target, str) else target or ()
         rows = self._record.schema.read(X, missing=missing, target=names, **file_format)
-        under, columns, notes = self._under(threat), {}, list(rows.notes)
+        under, notes = self._under(threat), list(rows.notes)
+        columns: dict[str, NDArray[Any]] = {}
         is_predicted = np.ones(len(rows.X), dtype=bool)
         for name, (model_name, each) in chosen.items():
             quantile, measured = each.calibration.half_width(level), rows.y.get(name)

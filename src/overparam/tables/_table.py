@@ -436,7 +436,7 @@ def _build(source: Joined, roles: Roles, reading: _Reading) -> Table:
     if classes:
         encode_classes(cells, roles.targets[0], classes)
     rows = _usable_rows(source, roles, reading)
-    y = cells.numbers(roles.targets)[rows]
+    y: NDArray[Any] = cells.numbers(roles.targets)[rows]
     X_raw = cells.numbers(roles.numeric)
     X_raw = X_raw if len(rows) == len(X_raw) else X_raw[rows]
     feature_names = [names[column] for column in roles.numeric]
