@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator, MatrixLike
 from overparam._validation import check_choice, column_names
-from overparam.auditing import audit
+from overparam.auditing import scorer
 from overparam.estimators import per_target, threat_or_default, tuning_folds
 from overparam.losses import TIED_RISK
 from overparam.models import Affine, Chain, Form, StepInput, Trees, fed_trees, register
@@ -25,8 +25,10 @@ from overparam.threat import Threat
 __all__ = ["TunedTrees", "TunedTreesClassifier"]
 
 _DEPTHS = {"boosting": (1, 2, 4, 6), "forest": (2, 4, 8, 16)}
-_N_TREES, _TUNING_TREES = 100, 30
-"""A forest's best depth hardly depends on its size, so a small one stands in for it in tuning."""
+_N_TREES, _TUNING_TREES = 100, 25
+"""The best depth hardly depends on the number of trees, so fewer stand in for them in tuning."""
+_TOTAL_RATE = 10.0
+"""Boosting's learning rate times its number of trees, as in scikit-learn's defaults."""
 _SCORED_ROWS, _SCORED_FOLDS = 200, 3
 """So many held-out rows, or folds of a small table, tell four depths apart."""
 _TUNING_BUDGET = 0.1
@@ -74,7 +76,7 @@ class _TunedTrees(BaseEstimator):
         self, X: Array, y: Array, folds: list[Fold], threat: Threat, depth: int, seed: int
     ) -> Array:
         """Return the clean and the worst-case risk on the first held-out rows."""
-        count = _TUNING_TREES if self.family == "forest" else _N_TREES
+        score = scorer(threat, figure="attack", budget=_TUNING_BUDGET)
         model, totals, n_scored = copy(self), np.zeros(2), 0
         if hasattr(model, "feature_names_in_"):
             del model.feature_names_in_
@@ -85,9 +87,14 @@ class _TunedTrees(BaseEstimator):
             if n_scored < _SCORED_ROWS and len(
                 test := test[:: len(test) // (2 * _SCORED_ROWS) + 1]
             ):
-                model.trees_ = self._grow(X[train], y[train], depth, count, seed)[0]
-                found = audit(model, X[test], y[test], threat, budget=_TUNING_BUDGET, n_jobs=1)
-                totals += len(test) * np.array([found.risk, found.adversarial_risk])
+                model.trees_ = self._grow(X[train], y[train], depth, _TUNING_TREES, seed)[0]
+                error, worst = model.predict(X[test]) - y[test], -score(model, X[test], y[test])
+                pair = (
+                    (np.mean(error != 0), worst)
+                    if is_classifier(self)
+                    else (np.mean(error**2), worst**2)
+                )
+                totals += len(test) * np.array(pair)
                 n_scored += len(test)
         return totals / n_scored if n_scored else np.full(2, np.nan)
 
@@ -113,6 +120,7 @@ class _TunedTrees(BaseEstimator):
             options["max_samples"] = _TREE_ROWS if n_rows > _TREE_ROWS else None
             model = getattr(ensemble, f"RandomForest{kind}")(**options)
         else:
+            options["learning_rate"] = min(_TOTAL_RATE / count, 0.5)
             options["subsample"] = min(1.0, _TREE_ROWS / n_rows)
             model = getattr(ensemble, f"GradientBoosting{kind}")(**options)
         model.fit(inputs, y if classifies else (y - level) / unit)

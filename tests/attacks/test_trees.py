@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
@@ -240,6 +241,15 @@ def test_xgboost_with_names_beyond_ascii():
     assert audit(model, table[:8], Y, Threat(radius=0.8)).exact
 
 
+def test_zeros_that_a_sparse_matrix_leaves_out_are_missing_for_xgboost():
+    model, threat = xgb().fit(sparse.csr_array(X_TRAIN), Y_TRAIN), Threat(radius=1.2, frozen=[0])
+    result = audit(model, rows := sparse.csr_array(X_TRAIN[:8]), Y, threat)
+    ends = enumerated(lambda X: model.predict(sparse.csr_array(X)), X_TRAIN[:8], threat)
+    assert result.exact
+    assert np.array_equal(result.prediction, model.predict(rows))
+    assert result.worst_error == pytest.approx(np.abs(ends - Y).max(axis=0))
+
+
 def test_early_stopping_and_bare_boosters():
     noise, threat = np.random.default_rng(0).normal(size=300), Threat(radius=0.8)
     data = X_TRAIN[100:], (Y_TRAIN + noise)[100:]
@@ -334,10 +344,13 @@ BASIS = np.array([[1.0, 0.3], [0.8, -0.9], [-0.4, 0.6]])
         (PCA(), Threat(radius=0.6)),
     ],
 )
-def test_inputs_that_move_together_are_bracketed(front, threat):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_inputs_that_move_together_are_bracketed(front, threat, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr(Grid, "solve_work", np.inf)
     model = make_pipeline(front, lgb()).fit(X_TRAIN, Y_TRAIN)
     rows = X.clip(-1, 3.3)
-    result, rng = audit(model, rows, Y, threat), np.random.default_rng(0)
+    result, rng = audit(model, rows, Y, threat, budget=0.3), np.random.default_rng(0)
     free = threat.unbounded
     changes = sum(
         part.attack(rng.normal(size=(3000, 3))) * rng.random((3000, 1)) ** 0.2
@@ -352,7 +365,7 @@ def test_inputs_that_move_together_are_bracketed(front, threat):
         assert result.worst_error[row] >= 0.9 * np.abs(values - y).max()
     directions = rng.normal(size=(500, 3))
     assert ((result.X_adv - rows) @ directions.T <= free.max_shift(directions) + 1e-9).all()
-    assert result.adversarial_risk_upper <= 1.3 * result.adversarial_risk
+    assert result.adversarial_risk_upper <= (2 if is_large else 1.3) * result.adversarial_risk
 
 
 def test_a_gap_takes_no_part_in_a_direction():

@@ -6,9 +6,12 @@ divides a box's weight between its parts, and no part weighs more than its binar
 makes the programme smaller and its relaxation tighter.
 """
 
-import numpy as np
+from functools import cached_property
 
-from overparam._typing import Array, Indices, Mask
+import numpy as np
+from scipy import sparse
+
+from overparam._typing import Array, Indices, Mask, Matrix
 from overparam.attacks._linear_program import LinearProgram, pivot_work
 from overparam.attacks._tree_pruning import FULL, Neighbourhood, Pruned, Pruner
 
@@ -29,8 +32,8 @@ class Grid:
         The row's own point.
     ends : ndarray of shape (2, n_axes)
         The first and the last cell of each axis. Any such pair of points is a *span*.
-    spans : ndarray of shape (2, 2, n_splits)
-        The first and the last cell, along its axis, of each split's two parts.
+    part_spans : ndarray of shape (2, 2 * n_splits)
+        The first and the last cell, along its axis, of each split's left and right part.
     above, up_to : ndarray of shape (n_cells,)
         The values that each cell lies between.
     values : ndarray of shape (2, n_boxes)
@@ -63,17 +66,18 @@ class Grid:
         kept = np.unique(boxes[2] * n + places[1], return_index=True)[1]
         self._boxes, self._places = boxes[:, kept], places[:, kept]
         cells, axis = np.append(self.cell_below, [0, 0])[places], self.cut_axis[places[1]]
-        self.spans = np.array(
+        spans = np.array(
             [
                 np.where(places[:2] < n, cells[:2] + 1, self.ends[0, axis]),
                 np.where(places[1:] < n, cells[1:], self.ends[1, axis]),
             ]
         )
-        self._list_faces(boxes, np.where(firsts < boxes[:2].size, firsts, 0))
+        self.part_spans = spans.swapaxes(1, 2).reshape(2, -1)
+        self._list_faces(boxes, spans, np.where(firsts < boxes[:2].size, firsts, 0))
 
-    def _list_faces(self, boxes: Indices, parts: Indices) -> None:
+    def _list_faces(self, boxes: Indices, spans: Indices, parts: Indices) -> None:
         """List the cells that each box spans on each axis, from one part that it came up as."""
-        first, last = self.spans.reshape(2, -1)[:, parts]
+        first, last = spans.reshape(2, -1)[:, parts]
         axis = self.cell_axis[first]
         parent, owners = np.tile(boxes[2], 2)[parts], np.arange(1, self.n_boxes)
         pairs = [np.array([owners, owners])]
@@ -81,10 +85,27 @@ class Grid:
             owners, ancestors = pairs[-1][0], parent[pairs[-1][1]]
             pairs.append(np.array([owners, ancestors])[:, ancestors > 0])
         owners, ancestors = np.hstack(pairs)
-        self._paths = owners, ancestors
+        self._ancestry = owners, ancestors
         # On each axis the nearest ancestor comes first, and it is the narrowest.
         kept = np.unique(owners * len(self.inputs) + axis[ancestors], return_index=True)[1]
         self._faces = owners[kept], *(each[ancestors[kept]] for each in (axis, first, last))
+
+    @cached_property
+    def paths(self) -> tuple[Matrix, Indices]:
+        """A row for each leaf, with 1 at the parts on its path, and each tree's first leaf."""
+        parents = self.pruned.splits.parents.repeat(2)
+        parts = np.flatnonzero(np.bincount(parents + 1, minlength=len(parents) + 1)[1:] == 0)
+        leaves, tops, pairs = np.arange(len(parts)), parts.copy(), []
+        while len(parts):
+            pairs.append((leaves, parts))
+            tops[leaves], going = parts, parents[parts] >= 0
+            leaves, parts = leaves[going], parents[parts[going]]
+        leaves, parts = map(np.concatenate, zip(*pairs, strict=True))
+        paths, order = (
+            sparse.csr_array((np.ones(len(parts)), (leaves, parts))),
+            np.argsort(tops, kind="stable"),
+        )
+        return paths[order], np.flatnonzero(np.diff(tops[order] // 2, prepend=-1))
 
     def constrain(self, program: LinearProgram) -> None:
         """Add the rows that every point within reach obeys."""
@@ -145,7 +166,7 @@ class Grid:
 
     def best_leaf(self, weights: Array) -> Indices:
         """Return the nearest point of the undivided box whose own path has the most weight."""
-        totals = np.bincount(self._paths[0], weights[self._paths[1]], self.n_boxes)
+        totals = np.bincount(self._ancestry[0], weights[self._ancestry[1]], self.n_boxes)
         totals[self._boxes[2]] = -np.inf
         _, axis, first, last = (each[self._faces[0] == totals.argmax()] for each in self._faces)
         point = self.start.copy()

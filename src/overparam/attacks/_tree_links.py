@@ -14,7 +14,7 @@ from overparam.attacks._tree_pruning import Neighbourhood
 from overparam.attacks._tree_search import FRACTIONAL, BranchAndBound
 from overparam.models import Reach
 
-_SLACK = 1e-9
+SLACK = 1e-9
 """As a share of an input's range. It keeps rounding from ruling a cell out, or a witness in."""
 _FIRST_TANGENTS = (-1.0, -0.5, -0.2, 0.2, 0.5, 1.0)
 """Where ``|z| ** p`` is first bounded from below. Solutions that leave the ball add more."""
@@ -100,7 +100,7 @@ class LinkedSearch(BranchAndBound):
         for sign, edges in zip((1.0, -1.0), self._cells, strict=True):
             steps = on_axis * np.diff(edges)[grid.cell_below]
             entries = np.c_[sign * steps, -sign * self._slopes, np.ones(len(steps))]
-            upper = _SLACK - sign * edges[grid.ends[0]]
+            upper = SLACK - sign * edges[grid.ends[0]]
             program.require(np.broadcast_to(columns, entries.shape), entries, upper)
         for ball, entries in self._links.balls:
             if ball.p < math.inf:
@@ -175,7 +175,7 @@ class LinkedSearch(BranchAndBound):
         slopes, (low, high) = self._slopes, self._links.limits
         terms = np.sort([slopes * low, slopes * high], axis=0)
         # Each term must make up what the other terms leave, at their best.
-        wanted = self._cells[[[0], [1]], span] + [[-2 * _SLACK], [2 * _SLACK]]
+        wanted = self._cells[[[0], [1]], span] + [[-2 * SLACK], [2 * SLACK]]
         needed = (wanted - terms[::-1].sum(axis=2))[..., None] + terms[::-1]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             ends = np.where(slopes > 0, needed, needed[::-1]) / slopes
@@ -187,5 +187,5 @@ class LinkedSearch(BranchAndBound):
         least, most = np.sort([slopes * low, slopes * high], axis=0).sum(axis=2)[
             :, self.grid.cell_axis
         ]
-        is_met = (self._cells[0] <= most + _SLACK) & (self._cells[1] >= least - _SLACK)
+        is_met = (self._cells[0] <= most + SLACK) & (self._cells[1] >= least - SLACK)
         return self.grid.within(span, is_met)

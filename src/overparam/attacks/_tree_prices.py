@@ -10,7 +10,6 @@ are softened, and ever less so. Thirty rounds close most of the way to the progr
 import math
 
 import numpy as np
-from scipy import sparse
 
 from overparam._typing import Array, Indices
 from overparam.attacks._tree_grid import Grid
@@ -31,17 +30,15 @@ _NEWTON_STEPS = 2
 def price(grid: Grid, end: int, work: float) -> tuple[float, Indices, float]:
     """Return a bound on one end's signed weights, a point that the axes favour, and the work."""
     splits, own_axis, loads = grid.pruned.splits, grid.cell_axis, grid.loads
-    paths, own_tree = _paths(splits.parents.repeat(2))
-    users, trees, axes = (
+    (paths, trees), (first, last), axes = grid.paths, grid.part_spans, grid.ends[0]
+    users, own_tree = (
         paths.T.tocsr(),
-        np.flatnonzero(np.diff(own_tree, prepend=-1)),
-        grid.ends[0],
+        np.searchsorted(trees, np.arange(paths.shape[0]), "right") - 1,
     )
     leaves = paths @ ((2 * end - 1) * splits.values[end].T.ravel())
     ranges = np.maximum.reduceat(leaves, trees) - np.minimum.reduceat(leaves, trees)
     ranges = (ranges + _RARE * (ranges.mean() or 1.0))[own_tree]
     part_ranges = ranges[users.indices[users.indptr[:-1]]]
-    first, last = grid.spans.swapaxes(1, 2).reshape(2, -1)
     part_axis, past, size = own_axis[first], last + 1, len(own_axis) + 1
 
     cost = _ROUND_WORK + _PART_WORK * len(first) + _LOAD_WORK * len(loads)
@@ -66,20 +63,6 @@ def price(grid: Grid, end: int, work: float) -> tuple[float, Indices, float]:
         change = np.maximum(_STEP * steps * excess + _MOMENTUM * change, -prices)
         prices = prices + change
     return bound, _favoured(grid, cells), cost * (rounds + _SETUP_ROUNDS)
-
-
-def _paths(parents: Indices) -> tuple[sparse.csr_array, Indices]:
-    """Return a row for each leaf, with 1 at the parts on its path, and the tree of each leaf."""
-    parts = np.flatnonzero(np.bincount(parents + 1, minlength=len(parents) + 1)[1:] == 0)
-    leaves, tops, pairs = np.arange(len(parts)), parts.copy(), []
-    while len(parts):
-        pairs.append((leaves, parts))
-        tops[leaves], going = parts, parents[parts] >= 0
-        leaves, parts = leaves[going], parents[parts[going]]
-    leaves, parts = map(np.concatenate, zip(*pairs, strict=True))
-    paths = sparse.csr_array((np.ones(len(parts)), (leaves, parts)))
-    order = np.argsort(tops, kind="stable")
-    return paths[order], np.unique(tops[order] // 2, return_inverse=True)[1]
 
 
 def _choose(values: Array, heat: Array, starts: Indices, groups: Indices) -> tuple[Array, float]:

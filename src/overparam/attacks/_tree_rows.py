@@ -7,7 +7,8 @@ import numpy as np
 
 from overparam._typing import Array, Indices, Mask
 from overparam.attacks._tree_grid import Grid
-from overparam.attacks._tree_links import LinkedSearch, SharedLinks
+from overparam.attacks._tree_halving import MOST_DIRECTIONS, HalvingSearch
+from overparam.attacks._tree_links import LinkedSearch, RowLinks, SharedLinks
 from overparam.attacks._tree_pruning import Neighbourhood, Pruned, Pruner
 from overparam.attacks._tree_search import BranchAndBound
 from overparam.losses import Loss
@@ -21,6 +22,8 @@ _PRUNING_SHARE = 0.25
 """Past this share of a row's work no deeper level of the trees is opened."""
 _IDLE_SHARE = 0.1
 """The share of a row's work for the end that cannot have the larger loss."""
+_FEWEST_SOLVES = 8
+"""A budget that pays for fewer first programmes does more by halving a threat of few directions."""
 _BLOCK_ROWS, _BLOCK_PATHS = 64, 2**20
 """Enough rows to share the overhead of pruning, if all that they may reach fits in 300 MB."""
 
@@ -90,9 +93,7 @@ class RowSolver:
             return Ends(link(pruned.limits), exact, *no_cells, not pruned.is_whole)
         grid = Grid(self.pruner, self.region, row, pruned)
         links = self.links.of_row(row, grid.inputs, self.region) if self.links else None
-        ends = [
-            LinkedSearch(grid, end, links) if links else BranchAndBound(grid, end) for end in (0, 1)
-        ]
+        ends = [_search(grid, end, links, work) for end in (0, 1)]
         # Otherwise a point's value is only a bound, since subtrees or links were left out.
         is_faithful = pruned.is_whole and (self.links is None or links is not None)
 
@@ -124,3 +125,11 @@ class RowSolver:
             bool(contenders()),
             spent,
         )
+
+
+def _search(grid: Grid, end: int, links: RowLinks | None, work: float) -> BranchAndBound:
+    if links is None:
+        return BranchAndBound(grid, end)
+    if len(links.entries) <= (MOST_DIRECTIONS if _FEWEST_SOLVES * grid.solve_work > work else 1):
+        return HalvingSearch(grid, end, links)
+    return LinkedSearch(grid, end, links)

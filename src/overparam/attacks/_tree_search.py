@@ -7,6 +7,7 @@ first alone may take seconds.
 import heapq
 import math
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class BranchAndBound:
         self._program: LinearProgram | None = None
         self._order, self._work, self._allowed = count(), 0.0, 0.0
         # Open nodes, the highest bound first and among equals the latest.
-        self._open: list[tuple[float, int, Indices]] = []
+        self._open: list[tuple[float, int, Any]] = []
         self._unresolved, self.steps, self.is_too_large = -math.inf, 0, False
         self._queue(self._sign * (grid.pruned.limits[end] - self._constant), grid.ends)
         # Where only one tree can change, this attains the first bound.
@@ -76,7 +77,7 @@ class BranchAndBound:
 
     def step(self, work: float) -> float:
         """Solve the most promising node within about ``work``, and return the work done."""
-        negated, _, span = heapq.heappop(self._open)
+        limit, span = self._pop()
         self._work, self._allowed, self.steps = 0.0, work, self.steps + 1
         cost = self.grid.solve_work if self._program is None else 0.0
         is_scouted = self.steps == 1 and _SCOUTED_COSTS[0] < cost / work <= _SCOUTED_COSTS[1]
@@ -84,11 +85,11 @@ class BranchAndBound:
             self.is_too_large = not is_scouted
             self._allowed = _SCOUTING_SHARE * cost if is_scouted else work
             bound, point, self._work = price(self.grid, self._end, _BOUND_SHARE * self._allowed)
-            self._queue(min(-negated, bound), span)
+            self._queue(min(limit, bound), span)
             self._improve(point, bound)
             return self._work
         found = self._solve(self._limits(span))
-        bound = min(-negated, found.bound)
+        bound = min(limit, found.bound)
         if bound <= self._best + self._gap:
             return self._work
         if found.is_optimal:
@@ -99,7 +100,11 @@ class BranchAndBound:
         self._improve(self.point, bound)
         return max(self._work, work)
 
-    def _queue(self, bound: float, span: Indices | None) -> None:
+    def _pop(self) -> tuple[float, Any]:
+        negated, _, node = heapq.heappop(self._open)
+        return -negated, node
+
+    def _queue(self, bound: float, span: Any) -> None:
         if span is not None:
             heapq.heappush(self._open, (-bound, -next(self._order), span))
 

@@ -38,10 +38,12 @@ class Inputs:
         The missing cells of numeric columns, if there are any.
     names : tuple of str or None
         The column names of a DataFrame.
+    stays_sparse : bool
+        Whether the model gets sparse matrices.
     """
 
     def __init__(self, X: MatrixLike) -> None:
-        self.names = column_names(X)
+        self.names, self.stays_sparse = column_names(X), False
         self._frame = X if isinstance(X, pd.DataFrame) else None
         if hasattr(X, "toarray"):
             require_memory(8.0 * X.shape[0] * X.shape[1], "A dense copy of X", "audit fewer rows")
@@ -103,7 +105,7 @@ class Inputs:
         if self.missing is not None and keep_missing:
             values = np.where(self.missing[taken], np.nan, values)
         if self._frame is None:
-            return values
+            return sparse.csr_matrix(values) if self.stays_sparse else values
         # Repeated rows would repeat labels, and transformers that join frames refuse those.
         index = self._frame.index if rows is None else pd.RangeIndex(len(rows))
         if not kept.any():

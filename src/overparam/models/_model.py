@@ -30,7 +30,7 @@ _NONLINEAR_CHECKS = 96
 """A wrong kernel shows only at changes of about its width, so many sizes are tried."""
 _PROBES = 256
 _TIE = 1e-6
-"""Affine steps that differ from their slopes by this share of a change have only rounded it."""
+"""Two ways of computing a number that differ by this share have only rounded it differently."""
 
 
 class Model:
@@ -62,6 +62,12 @@ class Model:
         self.X, self.threat = self.inputs.X, self.inputs.align(threat)
         self.moving = self.threat.movable(self.X.shape[1])
         self.prediction = self.predict(self.X)
+        if hasattr(X, "toarray"):
+            # XGBoost takes the zeros that a sparse matrix leaves out as missing values.
+            with suppress(TypeError, ValueError):
+                own = np.reshape(self._predict(X.copy()), self.prediction.shape)
+                if np.abs(own - self.prediction).max() > _TIE * np.abs(own).max():
+                    self.inputs.stays_sparse, self.prediction = True, own.astype(np.float64)
         self.form, self.rounding = BlackBox(self.predict), np.zeros(self.prediction.shape[1])
 
     @property
