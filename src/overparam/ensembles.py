@@ -39,7 +39,7 @@ _FEWEST_CANDIDATES, _MOST_CANDIDATES = 4, 100
 """A split chooses from a third of the columns, as in Breiman's forests, within these limits."""
 
 
-class _TunedTrees(BaseEstimator):
+class _DepthSearch(BaseEstimator):
     """What the regressor and the classifier share."""
 
     trees_: Trees
@@ -138,7 +138,7 @@ class _TunedTrees(BaseEstimator):
         return self.trees_.predict(validate_data(self, X, dtype=np.float64, reset=False))
 
 
-class TunedTrees(RegressorMixin, _TunedTrees):
+class TunedTrees(RegressorMixin, _DepthSearch):
     """Gradient boosting or a random forest at the depth of least held-out worst-case error.
 
     It needs only scikit-learn, does not depend on the units of the data, and keeps its 100 trees
@@ -190,7 +190,7 @@ class TunedTrees(RegressorMixin, _TunedTrees):
         return tags
 
 
-class TunedTreesClassifier(ClassifierMixin, _TunedTrees):
+class TunedTreesClassifier(ClassifierMixin, _DepthSearch):
     """`TunedTrees` for classes, tuned for the share of rows that an attack can misclassify.
 
     Attributes

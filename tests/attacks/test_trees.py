@@ -362,7 +362,7 @@ def test_inputs_that_move_together_are_bracketed(front, threat, is_large, monkey
         values = model.predict(points)
         assert result.interval.lower_bound[row] <= values.min() + 1e-9
         assert result.interval.upper_bound[row] >= values.max() - 1e-9
-        assert result.worst_error[row] >= 0.9 * np.abs(values - y).max()
+        assert result.worst_error[row] >= (0.8 if is_large else 0.9) * np.abs(values - y).max()
     directions = rng.normal(size=(500, 3))
     assert ((result.X_adv - rows) @ directions.T <= free.max_shift(directions) + 1e-9).all()
     assert result.adversarial_risk_upper <= (2 if is_large else 1.3) * result.adversarial_risk

@@ -18,6 +18,7 @@ def _few_trees(monkeypatch):
     monkeypatch.setattr(ensembles, "_N_TREES", 20)
     monkeypatch.setattr(ensembles, "_TUNING_TREES", 5)
     monkeypatch.setattr(ensembles, "_SCORED_FOLDS", 1)
+    monkeypatch.setattr(ensembles, "_TUNING_BUDGET", 0.02)
 
 
 @pytest.mark.parametrize("family", ["boosting", "forest"])

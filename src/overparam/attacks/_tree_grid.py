@@ -13,7 +13,7 @@ from scipy import sparse
 
 from overparam._typing import Array, Indices, Mask, Matrix
 from overparam.attacks._linear_program import LinearProgram, pivot_work
-from overparam.attacks._tree_pruning import FULL, Neighbourhood, Pruned, Pruner
+from overparam.attacks._tree_pruning import FULL, Pruned, Pruner, Vicinity
 
 _MOVE_WORK, _MOVE_FACE_WORK = 50.0, 0.025
 """What a step of the local search costs: in all, and for each face of a box."""
@@ -40,7 +40,7 @@ class Grid:
         The least and the most that each box adds.
     """
 
-    def __init__(self, pruner: Pruner, region: Neighbourhood, row: int, pruned: Pruned) -> None:
+    def __init__(self, pruner: Pruner, region: Vicinity, row: int, pruned: Pruned) -> None:
         cuts, keys, values, _ = pruned.splits
         self.pruned, distinct = pruned, np.unique(cuts[1])
         self.n_cuts = n = len(distinct)
@@ -176,7 +176,7 @@ class Grid:
     @property
     def solve_work(self) -> float:
         """The cost of the first programme, in which a split has three rows and takes two steps."""
-        n_splits = self._boxes.shape[1]
+        n_splits = len(self._boxes[0])
         return 2 * n_splits * pivot_work(3 * n_splits + self.n_cuts)
 
     @property

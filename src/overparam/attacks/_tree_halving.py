@@ -69,7 +69,9 @@ class HalvingSearch(LinkedSearch):
                 self._unresolved = max(self._unresolved, bound)
             elif bound > self._best:
                 self._queue(bound, box)
-        return _BATCH_WORK + _PART_WORK * self._paths.shape[1] * (2 * len(boxes) + len(sides))
+        return _BATCH_WORK + _PART_WORK * len(self.grid.part_spans[0]) * (
+            2 * len(boxes) + len(sides)
+        )
 
     def _points(self, changes: Array) -> Indices:
         """Return the cells that changes of the axes lead to."""

@@ -10,7 +10,7 @@ import numpy as np
 from overparam._typing import Array, Indices, Matrix
 from overparam.attacks._linear_program import LinearProgram, Relaxation
 from overparam.attacks._tree_grid import Grid
-from overparam.attacks._tree_pruning import Neighbourhood
+from overparam.attacks._tree_pruning import Vicinity
 from overparam.attacks._tree_search import FRACTIONAL, BranchAndBound
 from overparam.models import Reach
 
@@ -47,7 +47,7 @@ class SharedLinks:
     slopes: Matrix
     """Sparse, of shape (n_inputs, reach.size). Inputs that no tree tests have none."""
 
-    def of_row(self, row: int, inputs: Indices, region: Neighbourhood) -> RowLinks | None:
+    def of_row(self, row: int, inputs: Indices, region: Vicinity) -> RowLinks | None:
         """Return the links of some inputs; None if they are too many, or differ at this row."""
         reach, slopes = self.reach, self.slopes[inputs]
         entries = np.unique(slopes.indices)

@@ -47,7 +47,7 @@ def price(grid: Grid, end: int, work: float) -> tuple[float, Indices, float]:
     for share in np.geomspace(*_TEMPERATURES, rounds):
         chances, paid = _choose(leaves - paths @ prices, share * ranges, trees, own_tree)
         wanted, steps = users @ chances, share * part_ranges
-        heat = _AXIS_TEMPERATURE * np.bincount(part_axis, steps * (wanted + _RARE))
+        heat = np.bincount(part_axis, _AXIS_TEMPERATURE * steps * (wanted + _RARE)).astype(float)
         income = np.cumsum(np.bincount(first, prices, size) - np.bincount(past, prices, size))[:-1]
         # A toll on each load keeps the axes within its limit of 1, on average.
         for _ in range(_NEWTON_STEPS if len(loads) else 0):

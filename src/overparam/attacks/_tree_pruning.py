@@ -16,7 +16,7 @@ FULL = 1 + 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbourhood:
+class Vicinity:
     """The inputs within reach of some rows: a box, and in it a weighted ball.
 
     ``centre``, ``low`` and ``high`` have shape (n_rows, n_inputs), and NaN in missing cells.
@@ -106,7 +106,7 @@ class Pruner:
         self._faces = rng.integers(2**64, size=(2, len(cuts) + 1), dtype=np.uint64)
         self._faces[:, -1] = 0
 
-    def prune(self, region: Neighbourhood, most_splits: float) -> list[Pruned]:
+    def prune(self, region: Vicinity, most_splits: float) -> list[Pruned]:
         """Walk all trees for all rows at once, one level at a time."""
         trees, (n_rows, width) = self.trees, region.centre.shape
         low, high, children = region.low.ravel(), region.high.ravel(), trees.children.ravel()
@@ -171,7 +171,7 @@ class _Parts(NamedTuple):
 class _Branches:
     """The boxes that a walk has met. The first ones are the rows' whole regions."""
 
-    def __init__(self, pruner: Pruner, region: Neighbourhood) -> None:
+    def __init__(self, pruner: Pruner, region: Vicinity) -> None:
         self._pruner, self._region, self._n_rows = pruner, region, len(region.centre)
         self.row = np.arange(self._n_rows)
         self.counts = np.zeros_like(self.row)

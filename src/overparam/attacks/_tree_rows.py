@@ -9,7 +9,7 @@ from overparam._typing import Array, Indices, Mask
 from overparam.attacks._tree_grid import Grid
 from overparam.attacks._tree_halving import MOST_DIRECTIONS, HalvingSearch
 from overparam.attacks._tree_links import LinkedSearch, RowLinks, SharedLinks
-from overparam.attacks._tree_pruning import Neighbourhood, Pruned, Pruner
+from overparam.attacks._tree_pruning import Pruned, Pruner, Vicinity
 from overparam.attacks._tree_search import BranchAndBound
 from overparam.losses import Loss
 from overparam.models import LINKS
@@ -51,7 +51,7 @@ class RowSolver:
     """All that a worker needs. ``work`` is each row's share."""
 
     pruner: Pruner
-    region: Neighbourhood
+    region: Vicinity
     links: SharedLinks | None
     y: Array
     loss: Loss

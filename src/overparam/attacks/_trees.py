@@ -10,7 +10,7 @@ from overparam._typing import Array, Indices
 from overparam.attacks._search import offer
 from overparam.attacks._task import AttackTask, Found, attack_form
 from overparam.attacks._tree_links import SharedLinks
-from overparam.attacks._tree_pruning import Neighbourhood, Pruner
+from overparam.attacks._tree_pruning import Pruner, Vicinity
 from overparam.attacks._tree_rows import ROW_WORK, Ends, RowSolver
 from overparam.jobs import run_pieces
 from overparam.models import GuidedBlackBox, Trees
@@ -31,7 +31,10 @@ def _attack_trees(trees: Trees, task: AttackTask) -> Found:
     if not task.model.agrees(trees.predict(task.inputs), task.model.prediction):
         return Found(task.search().z)
     found, is_rough = _solve(trees, task)
-    if not is_rough:
+    # A witness may also miss its cell: one that is a single value, or lies beyond the bounds.
+    reached = task.values(found.z, np.tile(np.arange(len(task.inputs)), 2)).reshape(2, -1)
+    misses = np.abs(reached - np.array([found.lower, found.upper])) * found.exact
+    if not is_rough and misses.max() <= task.model.tolerance(task.model.prediction)[task.output]:
         return found
     return Found(_best_with_search(found.z, task), found.lower, found.upper, found.exact)
 
@@ -113,7 +116,7 @@ class _Separate:
         unit[self._moved] = np.abs(self._slopes)
         if reach.whole is not None:
             margin[self._moved] = unit[self._moved] * (reach.whole / ball.matrix / 2)[self._sources]
-        self.region = Neighbourhood(task.inputs, low, high, unit, margin, ball.p, ball.max_features)
+        self.region = Vicinity(task.inputs, low, high, unit, margin, ball.p, ball.max_features)
 
     def _received(self, z: Array) -> Array:
         """Return the moved inputs at one point for each row."""
@@ -199,7 +202,7 @@ class _Together:
             slopes.append(sparse.csr_array(reach.gains(rows)))
         self.links = SharedLinks(reach, sparse.csr_array(picked.T @ sparse.vstack(slopes)))
         box = task.inputs - shifts[0], task.inputs + shifts[1]
-        self.region = Neighbourhood(task.inputs, *box, *np.zeros((2, reach.n_inputs)))
+        self.region = Vicinity(task.inputs, *box, *np.zeros((2, reach.n_inputs)))
 
     def thresholds(self, trees: Trees) -> Array:
         """Return the thresholds as they are."""
