@@ -14,5 +14,5 @@ def bench_quick_gallery():
         command = [sys.executable, "-c", code, "gallery", "--out", folder]
         # Only the first call does any work, so the budget allows no second.
         seconds = best_time(partial(subprocess.run, command, check=True, capture_output=True), 1e-9)
-    work = "`overparam gallery`: nine recipes, with their figures"
+    work = "`overparam gallery`: eleven recipes, with their figures"
     yield Row(work, f"{seconds:.0f} s", "at most 120 s", seconds <= 120)

@@ -142,6 +142,23 @@ def bench_false_claims():
         yield Row(work, measured, "at most 5%", np.mean(claims) <= 0.05)
 
 
+def noise_findings(seed, is_fixed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rng.choice([40, 100]), 60))
+    y = rng.random(len(X)) < rng.choice([0.5, 0.5, 0.3])
+    source = op.Columns(X[10:], y[10:], test=(X[:10], y[:10])) if is_fixed else op.Columns(X, y)
+    sizes = np.geomspace(1, 60, 18).round()
+    return op.sweep(source, n_features=sizes, repeats=3, seed=seed, n_jobs=1).findings()
+
+
+def bench_false_claims_with_labels():
+    for is_fixed, split in enumerate(["random splits", "ten fixed test rows"]):
+        found = [noise_findings(seed, is_fixed) for seed in range(60)]
+        beats, peaks = sum(f.beats_baseline for f in found), sum(bool(f.peak) for f in found)
+        work = f"A sweep of random labels is said to beat the majority, or to peak, {split}"
+        yield Row(work, f"{beats} and {peaks} of 60 tables", "at most 5%", max(beats, peaks) <= 3)
+
+
 def bench_million_features():
     peak = peak_memory(
         "import numpy as np, overparam as op\n"

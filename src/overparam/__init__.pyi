@@ -49,6 +49,7 @@ from .sources import Latent as Latent
 from .sources import PowerLaw as PowerLaw
 from .sources import RandomFeatures as RandomFeatures
 from .sources import Source as Source
+from .sources import TwoClasses as TwoClasses
 from .splits import Folds as Folds
 from .sweeps import Curve as Curve
 from .sweeps import Forests as Forests

@@ -10,11 +10,12 @@ from importlib import import_module
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from scipy import stats
 
 from overparam.gallery import RECIPES, narx
 from overparam.gallery.ratios import grid
 
-REPEATS = {"narx": 3, "fourier": 2, "norms": 4, "l2": 6, "shift": 6}
+REPEATS = {"narx": 3, "fourier": 2, "norms": 4, "l2": 6, "shift": 6, "labels": 4, "weak": 1}
 PUBLIC_MODULES = {"overparam", "overparam.gallery"}
 
 
@@ -168,6 +169,24 @@ def test_adversarial_training_follows_ridge_or_lasso_and_stays_behind_the_best_m
     assert least.idxmin(axis=1).eq("best possible").all()
     for _, path in table[table["method"] == "adversarial"].groupby(["p", "signal"]):
         assert path["risk"].idxmin() != path["adversarial_risk"].idxmin()
+
+
+def test_noisy_labels_make_both_error_rates_peak_where_the_rows_become_separable():
+    table = built("labels").table
+    true, noisy = (rows.set_index("n_features") for _, rows in table.groupby("label_noise"))
+    threshold = noisy.index[noisy["train_risk"] == 0][0]
+    assert true.index[true["train_risk"] == 0][0] < threshold < 75
+    for column in ("risk", "adversarial_risk"):
+        peak = noisy.loc[threshold : 2 * threshold, column].max()
+        assert peak > 0.05 + max(noisy.loc[:threshold, column].min(), noisy[column].iloc[-1])
+    assert noisy["risk"].min() > 0.15
+
+
+def test_weak_features_are_accurate_and_brittle_unless_training_leaves_them_out():
+    ends = built("weak").table.groupby("estimator", sort=False)[["risk", "adversarial_risk"]]
+    alone = stats.norm.cdf([-1.5, -1.2])
+    np.testing.assert_allclose(ends.first(), [alone, alone], atol=0.005)
+    np.testing.assert_allclose(ends.last(), [[0, 1], alone], atol=0.01)
 
 
 @pytest.mark.parametrize("name", RECIPES)

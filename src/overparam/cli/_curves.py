@@ -44,8 +44,9 @@ class Axis(StrEnum):
     SAMPLES = "samples"
 
 
-class Regression(StrEnum):
+class SweepModel(StrEnum):
     MIN_NORM = "min-norm"
+    MAX_MARGIN = "max-margin"
     RIDGE = "ridge"
     LASSO = "lasso"
     PLS = "pls"
@@ -73,11 +74,16 @@ class SweepOptions:
     ] = None
     repeats: Annotated[int, sweep_option("Independent draws.", "N", min=1)] = 20
     model: Annotated[
-        Regression | None,
-        sweep_option("What to fit. Default: min-norm, or ridge if --alpha is given."),
+        SweepModel | None,
+        sweep_option(
+            "What to fit. Default: min-norm, max-margin for labels, or ridge if --alpha is given."
+        ),
     ] = None
     alpha: Annotated[
-        float | None, sweep_option("Penalty of ridge or lasso, as in scikit-learn.", min=0)
+        float | None,
+        sweep_option(
+            "Penalty of ridge or lasso, as in scikit-learn; for labels, 1/(C × rows).", min=0
+        ),
     ] = None
     components: Annotated[int | None, sweep_option("Components of PLS.", "K", min=1)] = None
 
@@ -86,13 +92,16 @@ class SweepOptions:
             raise ValueError("--width fixes the features; add --vary samples, or use --sizes.")
         if self.vary == Axis.SAMPLES and self.samples:
             raise ValueError("--samples fixes the rows; with --vary samples, use --sizes.")
-        if self.model == Regression.PLS and not self.components:
+        if self.model == SweepModel.PLS and not self.components:
             raise ValueError("--model pls needs its size; add --components, such as 5.")
-        if self.components and self.model != Regression.PLS:
+        if self.components and self.model != SweepModel.PLS:
             raise ValueError("--components belongs to PLS; add --model pls.")
-        if self.model in (Regression.RIDGE, Regression.LASSO) and not self.alpha:
+        if self.model in (SweepModel.RIDGE, SweepModel.LASSO) and not self.alpha:
             raise ValueError(f"--model {self.model} needs a penalty; add --alpha above 0.")
-        if self.model in (Regression.MIN_NORM, Regression.PLS) and self.alpha:
+        if (
+            self.model in (SweepModel.MIN_NORM, SweepModel.MAX_MARGIN, SweepModel.PLS)
+            and self.alpha
+        ):
             raise ValueError(f"--model {self.model} has no penalty; leave out --alpha.")
 
     def grid(self, source: "Source") -> dict[str, Any]:
@@ -118,12 +127,21 @@ class SweepOptions:
         return fixed | {axis: sizes}
 
     def estimator(self, source: "Source") -> "Estimator | None":
-        """Return the estimator of a sweep; None is minimum norm."""
+        """Return the estimator of a sweep; None is minimum norm, or the largest margin."""
+        if source.task == "classify":
+            from overparam.estimators import FixedClassifier
+
+            setting = self.components or self.alpha
+            return (
+                FixedClassifier(str(self.model or SweepModel.RIDGE), setting) if setting else None
+            )
+        if self.model == SweepModel.MAX_MARGIN:
+            raise ValueError("--model max-margin is a classifier; use min-norm for numbers.")
         if self.components:
             from overparam.estimators import PartialLeastSquares
 
             return PartialLeastSquares(self.components)
-        if self.model == Regression.LASSO:
+        if self.model == SweepModel.LASSO:
             from sklearn.linear_model import Lasso
 
             return Lasso(self.alpha, fit_intercept=source.fit_intercept, max_iter=_LASSO_ITERATIONS)
@@ -133,12 +151,15 @@ class SweepOptions:
 
         return MinNormRegressor(alpha=self.alpha, fit_intercept=source.fit_intercept)
 
-    def model_name(self) -> str:
-        if self.model == Regression.PLS:
-            return f"PLS ({self.components} components)"
+    def model_name(self, source: "Source") -> str:
+        classifies = source.task == "classify"
+        if self.model == SweepModel.PLS:
+            return f"PLS{'-DA' * classifies} ({self.components} components)"
         if not self.alpha:
-            return "minimum norm"
-        return f"{self.model or Regression.RIDGE} (alpha = {self.alpha:g})"
+            return "largest margin" if classifies else "minimum norm"
+        return (
+            f"{self.model or SweepModel.RIDGE}{' logistic' * classifies} (alpha = {self.alpha:g})"
+        )
 
 
 def parse_sizes(text: str) -> list[int]:

@@ -12,7 +12,7 @@ from overparam.cli._console import note, options_of, say, say_json
 from overparam.cli._curves import (
     FEATURE_WORDS,
     Labels,
-    Regression,
+    SweepModel,
     SweepOptions,
     as_json,
     check_folder,
@@ -126,7 +126,7 @@ def sweep(
             **options.grid(source),
         )
         labels = Labels(
-            f"{data.file.name}: {options.model_name()} on {FEATURE_WORDS[features.features]}",
+            f"{data.file.name}: {options.model_name(source)} on {FEATURE_WORDS[features.features]}",
             ", ".join(table.target_names),
             [each.name for each in stated],
             [each.words for each in stated],
@@ -299,7 +299,7 @@ def simulate(
         if not theory_only:
             fitting = {"estimator": options.estimator(source), "repeats": options.repeats}
             curve = run_sweep(source, run, folder, threats=threats, **grid, **fitting)
-        elif options.model in (Regression.LASSO, Regression.PLS):
+        elif options.model not in (None, SweepModel.MIN_NORM, SweepModel.RIDGE):
             raise ValueError(f"No theory applies to {options.model}; leave out --theory-only.")
         else:
             curve = predicted_curve(source, threats=threats, alpha=options.alpha or 0.0, **grid)
@@ -307,7 +307,7 @@ def simulate(
         data = f"{gaussian.kind.capitalize()} model, {grid[f'n_{fixed}']:,} {fixed}"
         limit = max_features and f"at most {max_features}"
         labels = Labels(
-            f"{data}: {options.model_name()}{', in theory' if theory_only else ''}",
+            f"{data}: {options.model_name(source)}{', in theory' if theory_only else ''}",
             "",
             [threat_name(*size, limit) for size in asked.sizes()],
             asked.descriptions(),

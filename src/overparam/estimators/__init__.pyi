@@ -25,4 +25,5 @@ from ._random_features import RandomFeaturesRegressor as RandomFeaturesRegressor
 from ._seeds import seeded_clone as seeded_clone
 from ._subset_ensemble import SubsetEnsembleRegressor as SubsetEnsembleRegressor
 from ._tuned import TunedRegressor as TunedRegressor
+from ._tuned_classifier import FixedClassifier as FixedClassifier
 from ._tuned_classifier import TunedClassifier as TunedClassifier

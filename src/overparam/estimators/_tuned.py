@@ -58,7 +58,10 @@ _FAMILIES = ["mean", "min-norm", *_TUNED]
 
 
 def _search(
-    path: ProjectedPath, data: TrainingSet, threat: Threat, folds: Callable[[], list[Fold]]
+    path: ProjectedPath[TrainingSet],
+    data: TrainingSet,
+    threat: Threat,
+    folds: Callable[[], list[Fold]],
 ) -> tuple[int, int, Array]:
     """Return the positions of the best count and setting, and the risks at that count."""
     if len(path.grid) == 1:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from overparam._typing import Array, Indices, MatrixLike
-from overparam._validation import check_choice, column_names
+from overparam._validation import check_choice, check_number, column_names
 from overparam.estimators._class_paths import by_setting, cross_validate_classes
 from overparam.estimators._classifier import LinearClassifier, untied
 from overparam.estimators._guarding import ProjectedPath, leading_directions, projected_counts
@@ -163,6 +163,22 @@ class TunedClassifier(LinearClassifier):
         self.setting_, self.n_projected_, self.settings_ = float(grid[column]), counts[row], grid
         self.cv_risk_, self.cv_adversarial_risk_ = risks.reshape(2, len(counts), -1)[:, row]
         return replace(path, grid=grid[[column]], counts=[counts[row]])(data, threat)
+
+
+class FixedClassifier(LinearClassifier):
+    """The family "ridge", "lasso" or "pls" of `TunedClassifier`, at a given ``setting``."""
+
+    def __init__(self, family: str = "ridge", setting: float = 1.0) -> None:
+        self.family = family
+        self.setting = setting
+
+    def fit(self, X: MatrixLike, y: MatrixLike) -> Self:
+        """Fit to ``X`` of shape (n, m) and ``n`` labels."""
+        family = _TUNED[check_choice(self.family, "family", list(_TUNED))][0]
+        data = LabelledSet(*self._labelled_data(X, y), Threat(2, 1.0), True)
+        settings = np.array([check_number(self.setting, "setting")])
+        (self.coef_,), (self.intercept_,) = family(data, settings)
+        return self
 
 
 def _on_fold(

@@ -28,6 +28,8 @@ RECIPES = {
     "tightness": "When the upper bound is tight",
     "shift": "Risk under covariate shift",
     "frontier": "Accuracy against robustness",
+    "labels": "Double descent of a classifier with noisy labels",
+    "weak": "Weak features buy accuracy at the price of robustness",
 }
 """The title of each recipe, under the name of its module."""
 

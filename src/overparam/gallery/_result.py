@@ -25,7 +25,7 @@ class GalleryResult:
     recipe : str
         The name of the recipe, and of the saved files.
     table : DataFrame
-        The numbers in the figure. Risks are mean squared errors.
+        The numbers in the figure. Risks are mean squared errors, or error rates with labels.
     caption : str
         The set-up and the result, with figures taken from the table.
     plot : callable

@@ -134,7 +134,11 @@ class CurveFigure:
             label = f"Quartiles of {repeats} repeats"
             ax.fill_between([], [], color=GREY, alpha=0.25, linewidth=0, label=label)
         # An interpolator's training error is rounding noise, so it may leave through the floor.
-        _scale(ax, shown, room_below=training)
+        if self.loss.is_count:
+            ax.set_ylim(0, min(1.08 * np.nanmax(np.concatenate(shown)), 1.02) or 1.0)
+            ax.yaxis.set_major_formatter(lambda value, _: self.loss.text(value))
+        else:
+            _scale(ax, shown, room_below=training)
         error = self.loss.risk_label if self.squared else self.loss.long_label
         ax.set_ylabel(f"{error}\n{literal(self.target, longest=40)}".strip())
 

@@ -22,3 +22,6 @@ from ._tables import RandomFeatures as RandomFeatures
 from ._tables import TableDraw as TableDraw
 from ._tables import TableSource as TableSource
 from ._tables import affords_kernel as affords_kernel
+from ._two_classes import ClassesDraw as ClassesDraw
+from ._two_classes import ClassModel as ClassModel
+from ._two_classes import TwoClasses as TwoClasses

@@ -131,6 +131,14 @@ class GaussianSource(Source):
             )
         return threat
 
+    def labelled(self) -> Source:
+        if not self.uses_sample:
+            raise ValueError(
+                "A classifier needs labels, and this source's targets are numbers; use "
+                f"TwoClasses({type(self).__name__}())."
+            )
+        return super().labelled()
+
     def require_own_law(self, what: str) -> None:
         """Refuse to derive ``what`` from a distribution that a subclass may have changed."""
         if self.uses_sample:

@@ -73,11 +73,11 @@ class GaussianModel(_LinearLaw):
     def risk(self, coef: ArrayLike, intercept: float = 0.0) -> float:
         """Return the exact mean squared error of ``x @ coef + intercept``, noise included."""
         intercept = check_number(intercept, "intercept", low=-math.inf)
-        return self.residual_variance(self._checked(coef)) + intercept**2
+        return self.residual_variance(self.checked(coef)) + intercept**2
 
     def adversarial_risk(self, coef: ArrayLike, threat: Threat, intercept: float = 0.0) -> float:
         """Return the exact mean squared error when every input suffers its worst allowed change."""
-        coef = self._checked(coef)
+        coef = self.checked(coef)
         intercept = check_number(intercept, "intercept", low=-math.inf)
         shift = float(leading_threat(threat, len(coef), self.feature_names).max_shift(coef))
         return attacked_risk(self.residual_variance(coef), intercept, shift)
@@ -88,7 +88,8 @@ class GaussianModel(_LinearLaw):
         error = pad(coef, len(truth.coef)) - truth.coef
         return truth.noise_variance + float(truth.covariance.quadratic_form(error))
 
-    def _checked(self, coef: ArrayLike) -> Array:
+    def checked(self, coef: ArrayLike) -> Array:
+        """Return coefficients as an array, if there is one for each feature."""
         array = as_finite_array(coef, "coef", ndim=1)
         if len(array) != len(self.coef):
             raise ValueError(

@@ -25,6 +25,7 @@ class Substream(IntEnum):
     FACTORS = 3
     NOISE = 4
     SAMPLE = 5
+    LABELS = 6
 
 
 def as_seed(seed: Seed) -> np.random.SeedSequence:

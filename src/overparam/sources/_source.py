@@ -1,7 +1,8 @@
-"""Sources of regression data of growing size, and the data of one repeat."""
+"""Sources of data of growing size, and the data of one repeat."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,21 @@ import numpy as np
 from overparam._digest import digest
 from overparam._rounding import is_constant
 from overparam._typing import Array, Indices, MatrixLike
-from overparam._validation import as_regression_data, check_count
+from overparam._validation import as_regression_data, check_choice, check_count
 from overparam.solvers import NestedDesign, NestedRows, Size
+from overparam.splits import label_classes
 from overparam.threat import Threat, check_threat
+
+TASKS = ("regress", "classify")
 
 
 class Source(ABC):
-    """A maker of regression data of any size. Subclass it and write `sample`.
+    """A maker of data of any size. Subclass it and write `sample`.
 
     Attributes
     ----------
+    task : {"regress", "classify"}, default="regress"
+        Whether the targets are numbers or labels. A sweep of a classifier takes them for labels.
     fit_intercept : bool, default=True
         Whether a sweep's default estimator fits an intercept.
     n_test : int, default=1000
@@ -38,6 +44,7 @@ class Source(ABC):
     1
     """
 
+    task = "regress"
     fit_intercept = True
     n_test = 1000
     sample_limit: int | None = None
@@ -71,6 +78,12 @@ class Source(ABC):
             "for a table, give shifted rows as test=(X_test, y_test)."
         )
 
+    def labelled(self) -> "Source":
+        """Return the source with its targets taken for the labels of classes."""
+        source = copy(self)
+        vars(source)["task"] = "classify"
+        return source
+
     def draw(self, sizes: Sequence[Size], seed: np.random.SeedSequence) -> "Draw":
         """Return one repeat. The sizes increase, either in samples or in features."""
         return SampledDraw(self, sizes, seed)
@@ -96,6 +109,7 @@ class Sampled(Source):
 
     def __init__(self, source: Source, width: int | None = None) -> None:
         self._source, self._width = source, width
+        self.task = check_choice(source.task, "task", TASKS)
         self.fit_intercept, self.n_test = source.fit_intercept, check_count(source.n_test, "n_test")
         self.sample_limit, self.feature_limit = source.sample_limit, source.feature_limit
 
@@ -107,7 +121,8 @@ class Sampled(Source):
         if not isinstance(found, tuple | list) or len(found) != 2:
             raise ValueError(f"{call} returned a {type(found).__name__}; return the pair X, y.")
         try:
-            X, y = as_regression_data(*found)
+            labels = found[1] if self.task == "regress" else label_classes(found[1])[1]
+            X, y = as_regression_data(found[0], labels)
         except ValueError as error:
             raise ValueError(f"{call} returned unusable data: {error}") from None
         if X.shape != (n_samples, n_features):
@@ -139,6 +154,8 @@ class Sampled(Source):
 
 class Draw(ABC):
     """The data of one repeat. Inputs are dense, and targets have a column each.
+
+    The target of a source with labels is the position of each row's class among the sorted classes.
 
     Attributes
     ----------

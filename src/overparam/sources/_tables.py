@@ -1,11 +1,13 @@
 """Sources made from a user's table: its columns, or random features of its rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._digest import digest
@@ -23,12 +25,13 @@ from overparam._validation import (
 from overparam.features import KINDS, FeatureMap, check_gamma, draw_features
 from overparam.solvers import NestedRows, Size, safe_unit
 from overparam.sources._random import as_seed
-from overparam.sources._source import Draw, Source, require_varying
+from overparam.sources._source import TASKS, Draw, Source, require_varying
 from overparam.splits import (
     Dependence,
     HoldOut,
     are_duplicates,
     check_test_set,
+    label_classes,
     label_duplicates,
     label_groups,
     row_times,
@@ -40,6 +43,8 @@ _GATHERED_ENTRIES = 2**19
 _SAFE_SIZES = (1e-50, 1e50)
 """Products of numbers in this range neither overflow nor underflow."""
 _FILLS: dict[str, Callable[[Array, int], Array]] = {"mean": np.nanmean, "median": np.nanmedian}
+_MOST_CLASSES_PER_ROW = 0.5
+"""With more, a target names or measures its rows, and does not sort them into classes."""
 _KERNEL_ROWS = 4000
 """The kernel limit is left out with more rows than this and than features; it would cost most."""
 
@@ -55,6 +60,8 @@ class TableSource(Source):
     X : ndarray of shape (n_rows, n_inputs)
         As it was given, followed by the rows of any test set.
     y : ndarray of shape (n_rows, n_targets)
+        With labels, the position of each among ``classes``.
+    classes : ndarray or None
     names : tuple of str or None
     hold_out : HoldOut
     in_time : bool
@@ -78,25 +85,52 @@ class TableSource(Source):
         shuffle: bool,
         impute: str | None,
         standardize: bool,
+        task: str | None = "regress",
     ) -> None:
         self.names, self.standardize = column_names(X), check_flag(standardize, "standardize")
         if impute is not None:
             check_choice(impute, "impute", tuple(_FILLS))
-        self.X, self.y, groups, n_given = _stacked(X, y, test, groups, allow_gaps=bool(impute))
-        n_own, times = len(self.X) - n_given, row_times(X, times)
-        require_varying(self.y[:n_own], target_names(y))
-        targets = None if check_flag(shuffle, "shuffle") else self.y
+        self.task = check_choice(
+            task or ("classify" if _holds_labels(y) else "regress"), "task", TASKS
+        )
+        names, self.classes = target_names(y), None
+        if self.task == "classify":
+            self.classes, y, test = _coded(y, test)
+        self.X, self.y, groups, self._n_given = _stacked(
+            X, y, test, groups, allow_gaps=bool(impute)
+        )
+        require_varying(self.y[: len(self.X) - self._n_given], names)
+        self.impute = impute if impute and np.isnan(self.X).any() else None
+        self._split_by = test_size, groups, row_times(X, times), check_flag(shuffle, "shuffle")
+        self._split(*self._split_by)
+
+    def labelled(self) -> Self:
+        source = copy(self)
+        vars(source).pop("_description", None)
+        source.task, (source.classes, codes, _) = "classify", _coded(self.y, None)
+        source.y = codes[:, None]
+        source._split(*self._split_by)
+        return source
+
+    def _split(self, test_size: float, groups: Any, times: Any, shuffle: bool) -> None:
+        """Decide which rows are held out, or how each repeat draws them."""
+        n_given, n_own = self._n_given, len(self.X) - self._n_given
+        targets = None if shuffle else self.y
+        codes = None if self.classes is None else self.y[:, 0].astype(np.intp)
         if n_given:
-            self.hold_out = HoldOut.given(self.X, n_given, groups, targets)
+            self.hold_out = HoldOut.given(
+                self.X, n_given, groups, targets if codes is None else None
+            )
         else:
-            self.hold_out = HoldOut.of(self.X, targets, test_size, groups, times)
-        self._n_given, self.bundles = n_given, self.hold_out.bundles
-        self.in_time = self.hold_out.in_time
+            self.hold_out = HoldOut.of(self.X, targets, test_size, groups, times, codes)
+        self.bundles, self.in_time = self.hold_out.bundles, self.hold_out.in_time
         if n_given and times is not None:
-            self.in_time |= Dependence(self.X[:n_own], self.y[:n_own], None, times).reach > 0
+            own = Dependence(
+                self.X[:n_own], self.y[:n_own], None, times, stratify=codes is not None
+            )
+            self.in_time |= own.reach > 0
         largest = int(np.bincount(self.bundles).max())
         self.duplicates = self.bundles if largest == 1 else _duplicates(self.X, self.bundles)
-        self.impute = impute if impute and np.isnan(self.X).any() else None
         self.sample_limit, fixed = self.hold_out.n_train, self.hold_out.fixed
         # In a random split, all but one row of a bundle may sit the repeat out.
         self.n_test = len(fixed.test) if fixed else n_own - self.sample_limit - (largest - 1)
@@ -117,7 +151,13 @@ class TableSource(Source):
             np.vstack([train[: n_samples - n_test], test[:n_test]])
             for train, test in zip(draw.training_set(size), draw.test_set(size), strict=True)
         )
-        return X, y[:, 0] if y.shape[1] == 1 else y
+        return X, self.as_given(y)
+
+    def as_given(self, y: Array) -> NDArray[Any]:
+        """Return rows of ``y`` as the user's labels, or as a vector if there is one target."""
+        if self.classes is not None:
+            return np.asarray(self.classes[y[:, 0].astype(np.intp)])
+        return y[:, 0] if y.shape[1] == 1 else y
 
     def default_threat(self) -> Threat:
         return Threat.relative(self.X)
@@ -171,6 +211,36 @@ class TableSource(Source):
             "split": split,
             "digest": digest(self.X.T, self.y, *(np.asarray(side, np.float64) for side in sides)),
         }
+
+
+def _holds_labels(y: MatrixLike) -> bool:
+    """Return whether one target holds text, categories or truth values."""
+    if any(str(kind) == "category" for kind in np.ravel(getattr(y, "dtypes", ()))):
+        return True
+    values = np.asarray(y)
+    if values.shape[1:] not in ((), (1,)):
+        return False
+    if values.dtype == object:
+        return any(isinstance(value, str | bool | np.bool_) for value in values.ravel())
+    return values.dtype.kind in "bSU"
+
+
+def _coded(y: MatrixLike, test: Any) -> tuple[NDArray[Any], Array, Any]:
+    """Return the classes, and the targets and any test set with each label's position in them."""
+    own = label_classes(y)
+    is_given = isinstance(test, tuple | list) and len(test) > 1
+    parts = [own, label_classes(test[1])] if is_given else [own]
+    classes, codes = label_classes(
+        np.concatenate([known.astype(object)[at] for known, at in parts])
+    )
+    n_own = len(own[1])
+    if len(own[0]) > max(2, _MOST_CLASSES_PER_ROW * n_own):
+        raise ValueError(
+            f"The target has {len(own[0]):,} classes in {n_own:,} rows, so most have one row; "
+            "choose a target of a few classes, or give numbers to regress on."
+        )
+    targets = codes.astype(np.float64)
+    return classes, targets[:n_own], (test[0], targets[n_own:], *test[2:]) if is_given else test
 
 
 def _duplicates(X: Array, bundles: Indices) -> Indices:
@@ -276,7 +346,7 @@ class InputsDraw(TableDraw):
 
 
 class Columns(TableSource):
-    """Regression problems on the first columns of a table.
+    """Problems on the first columns of a table.
 
     Parameters
     ----------
@@ -300,6 +370,9 @@ class Columns(TableSource):
     standardize : bool, default=False
         Whether models see each column divided by its standard deviation in each repeat's training
         rows. Minimum-norm and ridge fits depend on the units. Threats are in the units of ``X``.
+    task : {"regress", "classify"}, optional
+        By default, a target of text, categories or truth values is classified. Random splits then
+        share out each class evenly.
     """
 
     feature_limit: int
@@ -317,9 +390,10 @@ class Columns(TableSource):
         shuffle: bool = False,
         impute: str | None = None,
         standardize: bool = False,
+        task: str | None = None,
     ) -> None:
         self.order = check_choice(order, "order", ("random", "given"))
-        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize)
+        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize, task)
         self.feature_limit = self.X.shape[1]
         # Draws pick columns, so each column is stored in one piece.
         self.X = np.asfortranarray(self.X)
@@ -431,11 +505,11 @@ class ColumnsDraw(TableDraw):
 
 
 class RandomFeatures(TableSource):
-    """Regression problems on random features of a table, nested across sizes.
+    """Problems on random features of a table, nested across sizes.
 
     Parameters
     ----------
-    X, y, test, test_size, groups, times, shuffle, impute, standardize
+    X, y, test, test_size, groups, times, shuffle, impute, standardize, task
         As in `Columns`. All columns share one bandwidth, so standardize them if units differ.
     kind : {"fourier", "relu", "rbf"}, default="fourier"
         The family of features, as in `RandomFeaturesRegressor`.
@@ -461,11 +535,12 @@ class RandomFeatures(TableSource):
         shuffle: bool = False,
         impute: str | None = None,
         standardize: bool = False,
+        task: str | None = None,
     ) -> None:
         self.kind = check_choice(kind, "kind", KINDS)
         self.gamma = check_gamma(gamma)
         self.attack = check_choice(attack, "attack", ("input", "features"))
-        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize)
+        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize, task)
 
     def default_threat(self) -> Threat:
         return super().default_threat() if self.attack == "input" else Threat()

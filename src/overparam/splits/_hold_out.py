@@ -27,12 +27,15 @@ class HoldOut:
         The number of training rows in every repeat.
     in_time : bool
         Whether the rows depend on their neighbours.
+    codes : ndarray of int or None
+        Each row's class, if random splits share the classes out evenly.
     """
 
     bundles: Indices
     fixed: Fold | None
     n_train: int
     in_time: bool
+    codes: Indices | None = None
 
     @classmethod
     def of(
@@ -42,19 +45,23 @@ class HoldOut:
         test_size: float,
         groups: MatrixLike | None = None,
         times: MatrixLike | None = None,
+        codes: Indices | None = None,
     ) -> Self:
         """Hold out a share of the rows: at random, or the latest if they depend on neighbours.
 
-        Without ``y``, rows are taken to be independent of their neighbours.
+        Without ``y``, rows are taken to be independent of their neighbours. With ``codes``, the
+        rows have those classes.
         """
         if not 0 < check_number(test_size, "test_size", high=1) < 1:
             raise ValueError(
                 f"{option('test_size', test_size)} leaves one side empty; use a share such as 0.2."
             )
-        rows = Dependence(X, y, groups, times)
+        rows = Dependence(X, y, groups, times, stratify=y is not None and codes is not None)
         n_rows = len(rows.bundles)
-        if rows.reach and len((fold := _latest(rows, test_size)).train) >= 2 and len(fold.test):
-            return cls(rows.joined, fold, len(fold.train), True)
+        if rows.reach:
+            fold = _latest(rows, test_size)
+            if len(fold.train) >= 2 and len(fold.test) and rows.has_every_class(fold.train):
+                return cls(rows.joined, fold, len(fold.train), True)
         bundles = rows.joined
         # Whichever bundle comes last must fit into the test set whole.
         n_test = max(math.ceil(round(test_size * n_rows, 9)), int(np.bincount(bundles).max()))
@@ -63,7 +70,7 @@ class HoldOut:
                 f"{n_rows} rows, with duplicates and groups kept together, leave fewer than 2 "
                 "for training; give more distinct rows, or a separate test set."
             )
-        return cls(bundles, None, n_rows - n_test, False)
+        return cls(bundles, None, n_rows - n_test, False, codes)
 
     @classmethod
     def given(
@@ -79,11 +86,26 @@ class HoldOut:
         if self.fixed is not None:
             train, test = self.fixed
             return Fold(train[rng.permutation(len(train))[:n_samples]], test)
-        turns = rng.permutation(self.bundles.max() + 1)[self.bundles]
+        turns = rng.permutation(self.bundles.max() + 1)
+        if self.codes is not None:
+            turns = _interleaved(
+                turns, self.codes[np.unique(self.bundles, return_index=True)[1]], rng
+            )
+        turns = turns[self.bundles]
         rows = rng.permutation(len(turns))
         train = rows[np.argsort(turns[rows], kind="stable")][: self.n_train]
         # What is left of a bundle that the count cuts in two is used on neither side.
-        return Fold(rng.permutation(train)[:n_samples], np.flatnonzero(turns > turns[train[-1]]))
+        test = np.flatnonzero(turns > turns[train[-1]])
+        return Fold((rng.permutation(train) if self.codes is None else train)[:n_samples], test)
+
+
+def _interleaved(turns: Indices, codes: Indices, rng: np.random.Generator) -> Indices:
+    """Reorder random turns so that every stretch of them holds each class in proportion."""
+    places = np.empty(len(turns))
+    for code in np.unique(codes):
+        ranks = turns[codes == code].argsort().argsort()
+        places[codes == code] = (ranks + rng.random()) / len(ranks)
+    return places.argsort().argsort()
 
 
 def _latest(rows: Dependence, share: float) -> Fold:

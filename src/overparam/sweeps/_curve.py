@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from overparam._validation import check_number
-from overparam.losses import SQUARED_ERROR, Loss
+from overparam.losses import MISCLASSIFICATION, SQUARED_ERROR, Loss
 from overparam.plots import CurveFigure, literal
 from overparam.store import CURVE, ResultFolder, ResultFormat
 from overparam.sweeps._findings import Findings, find_landmarks, without_rounding
@@ -35,7 +35,8 @@ class Curve:
         (a label), ``p``, ``radius``, ``train_risk``, ``risk``, ``adversarial_risk``,
         ``adversarial_risk_upper``, ``coef_norm``, ``max_shift``, ``rank``, the source's own
         columns, ``baseline_risk`` and ``baseline_dof`` of predicting the mean, and ``error``: why
-        a fit failed, else empty. Risks are mean squared errors.
+        a fit failed, else empty. Risks are mean squared errors. With labels they are error rates,
+        and the baseline is the training rows' most common class.
     settings : dict
         What was run, as JSON values.
     theory : DataFrame or None
@@ -67,7 +68,7 @@ class Curve:
     @property
     def loss(self) -> Loss:
         """What the risks are means of."""
-        return SQUARED_ERROR
+        return MISCLASSIFICATION if self.settings.get("task") == "classify" else SQUARED_ERROR
 
     @property
     def threats(self) -> list[str]:
@@ -222,6 +223,11 @@ class Curve:
     @property
     def _threshold(self) -> int | None:
         """Where a linear model first fits all distinct rows, if the sizes show that."""
+        if self.loss.is_count:
+            # Where a plane first separates the rows depends on their labels, so it is measured.
+            is_fitted = self.table.groupby(self.axis)["train_risk"].median().dropna() == 0
+            sizes = is_fitted.index[is_fitted][:: 1 if self.axis == "n_features" else -1]
+            return int(sizes[0]) if 0 < len(sizes) < len(is_fitted) else None
         nominal: int = self.settings["threshold"]
         if "distinct_rows" not in self.table or self._counts_leaves:
             return nominal

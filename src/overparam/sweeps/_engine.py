@@ -28,6 +28,8 @@ _ROW_BYTES = 1500
 _SPREAD_SIZES = 34
 """With the sizes around the threshold, this makes a default grid of about 45."""
 _STEPS_FROM_THRESHOLD = np.array([0.0, 0.02, 0.05, 0.1, 0.17, 0.25, 0.35, 0.5])
+_ROWS_PER_FEATURE = 3
+"""A plane separates random labels up to two rows a feature (Cover, 1965), and others further."""
 _SPAN = 20
 """Without a limit from the data, a default grid runs this factor either side of the threshold."""
 
@@ -187,15 +189,16 @@ def make_grid(source: Source, n_samples: Any, n_features: Any, fit_intercept: bo
             "n_samples and n_features are both lists; a sweep varies one, so give one number "
             "for the other."
         )
+    rows_per_feature = _ROWS_PER_FEATURE if source.task == "classify" else 1
     if len(samples) > 1 or (not samples and features and isinstance(n_features, Real)):
         m = _fixed(features, source.feature_limit, "n_features")
-        threshold = m + fit_intercept
+        threshold = (m + fit_intercept) * rows_per_feature
         samples = samples or default_grid(
             threshold, source.sample_limit, _start(source, threshold, 2)
         )
         return SizeGrid(tuple(Size(n, m) for n in samples), "n_samples", threshold)
     n = _fixed(samples, source.sample_limit, "n_samples")
-    threshold = n - fit_intercept
+    threshold = (n - fit_intercept) // rows_per_feature
     features = features or default_grid(
         threshold, source.feature_limit, _start(source, threshold, 1)
     )

@@ -13,6 +13,13 @@ from overparam.losses import SAME_RISK, Loss
 
 _PEAK_PROMINENCE = 1.5
 """A bump in the test risk counts as a peak if it stands this many times above both sides."""
+_PEAK_ERRORS, _LEAST_PEAK = 5, 0.02
+"""An error rate's peak must rise by more standard errors than 45 sizes span by chance, and by two
+points in a hundred."""
+_PEAK_ERRORS_OF_ONE_SET = 4
+"""Fewer, since sizes that share their test rows err together."""
+_MEDIAN_SCATTER = math.sqrt(math.pi / 2)
+"""The standard error of a median, over that of a mean."""
 _ROUNDING_RISK = 1e-20
 """Below this share of the baseline's risk, a fit is exact but for rounding."""
 _LEVEL = 0.025
@@ -114,10 +121,10 @@ class Findings:
 
     def _on_attack(self, best: BestUnderAttack) -> str:
         worst = self._shown(best.adversarial_risk)
-        if not best.exact and math.isfinite(best.adversarial_risk_upper):
-            worst = f"between {worst} and {self._shown(best.adversarial_risk_upper)}"
-        elif not best.exact:
+        if not best.exact and math.isinf(best.adversarial_risk_upper):
             worst = f"at least {worst}"
+        elif not best.exact and best.adversarial_risk_upper > best.adversarial_risk:
+            worst = f"between {worst} and {self._shown(best.adversarial_risk_upper)}"
         worst = f"worst-case {self.loss.label} {worst}"
         # No attack moves a constant prediction.
         is_useless = self.baseline_risk is not None and best.adversarial_risk >= self.baseline_risk
@@ -149,6 +156,8 @@ class Findings:
     def _shown(self, risk: float) -> str:
         if math.isinf(risk):
             return "infinite"
+        if self.loss.is_count:
+            return self.loss.text(risk)
         return f"{float(f'{float(self.loss.reported(risk)):.3g}'):,.6g}"
 
 
@@ -186,7 +195,8 @@ def find_landmarks(
         rows = fits[(fits[axis] == lowest) & fits["risk"].notna()]
         measured = rows[["risk", "baseline_risk", "baseline_dof"]].to_numpy().T
         is_lower = float(risk[lowest]) < (1 - LEAST_GAIN) * baseline_risk
-        is_better = is_lower and _beats_baseline(*measured, overlap=overlap)
+        test = _beats_majority if loss.is_count else _beats_baseline
+        is_better = is_lower and test(*measured, overlap=overlap)
 
     attacks = []
     for threat, description in () if is_better is False else descriptions.items():
@@ -205,7 +215,10 @@ def find_landmarks(
                 exact=not (upper > attained * (1 + SAME_RISK)).any(),
             )
         )
-    peak, largest = _peak(risk), point(risk.index[-1])
+    sides = np.maximum(risk.cummin(), risk[::-1].cummin()[::-1])
+    level = sides + _least_rise(fits, axis, overlap) if loss.is_count else _PEAK_PROMINENCE * sides
+    peak = int(risk[risk > level].idxmax()) if (risk > level).any() else None
+    largest = point(risk.index[-1])
     return Findings(
         axis,
         unit,
@@ -232,11 +245,28 @@ def _least(risk: pd.Series) -> int:
     return int((risk <= risk.min() * (1 + SAME_RISK)).idxmax())
 
 
-def _peak(risk: pd.Series) -> int | None:
-    """Return the size whose risk is highest among those well above the best on either side."""
-    sides = np.maximum(risk.cummin(), risk[::-1].cummin()[::-1])
-    peaks = risk[risk > _PEAK_PROMINENCE * sides]
-    return int(peaks.idxmax()) if len(peaks) else None
+def _least_rise(fits: pd.DataFrame, axis: str, overlap: float) -> float:
+    """Return how far a median error rate must stand above both sides to be a peak."""
+    error = _MEDIAN_SCATTER * float(fits.groupby(axis)["risk"].sem().median())
+    rises = [_LEAST_PEAK, _PEAK_ERRORS * error]
+    if math.isnan(error) or math.isinf(overlap):
+        # One set of test rows does not show its own scatter, so that of a binomial stands in.
+        rate, rows = fits["risk"].median(), fits[["baseline_dof", "n_samples"]].median().min()
+        rises.append(_PEAK_ERRORS_OF_ONE_SET * math.sqrt(rate * (1 - rate) / rows))
+    return float(np.nanmax(rises))
+
+
+def _beats_majority(risk: Array, baseline: Array, dof: Array, *, overlap: float) -> bool:
+    """Do `_beats_baseline` for error rates, whose ``dof`` count the independent test rows.
+
+    This is McNemar's test, with the share of rows that just one of two unrelated answers has right.
+    """
+    from scipy.special import ndtri
+
+    ours, theirs = float(risk.mean()), float(baseline.mean())
+    rows = float(np.median(dof)) / min(1 / len(risk) + overlap, 1.0)
+    differing = ours * (1 - theirs) + theirs * (1 - ours)
+    return bool(ours - theirs < ndtri(_LEVEL) * math.sqrt(differing / rows))
 
 
 def degrees_of_freedom(losses: Array, bundles: Indices | None, *, in_time: bool) -> float:
@@ -246,18 +276,28 @@ def degrees_of_freedom(losses: Array, bundles: Indices | None, *, in_time: bool)
     one bundle count together, and rows ``in_time`` order are discounted by their autocorrelation.
     """
     labels = np.arange(len(losses)) if bundles is None else bundles
-    counts = np.bincount(labels)
-    independent = len(losses) ** 2 / float(counts @ counts)
+    independent = independent_rows(losses, bundles, in_time=False)
     if not 0 < losses.mean() < math.inf or independent <= 1:
         return 1.0
     deviations = losses / losses.mean() - 1
     sums = np.bincount(labels, deviations) / len(losses)
     variance = float(sums @ sums) * independent / (independent - 1)
     dof = 2 / max(variance, 2 / independent)
-    if in_time and deviations.any():
-        correlation = max(deviations[1:] @ deviations[:-1] / (deviations @ deviations), 0.0)
-        dof *= (1 - correlation) / (1 + correlation)
-    return max(float(dof), 1.0)
+    return max(dof * (_serial_discount(deviations) if in_time else 1.0), 1.0)
+
+
+def independent_rows(losses: Array, bundles: Indices | None, *, in_time: bool) -> float:
+    """Return how many independent rows these are worth, if those of a bundle count together."""
+    counts = np.ones(len(losses)) if bundles is None else np.bincount(bundles)
+    count = len(losses) ** 2 / float(counts @ counts)
+    return max(count * (_serial_discount(losses - losses.mean()) if in_time else 1.0), 1.0)
+
+
+def _serial_discount(deviations: Array) -> float:
+    if not deviations.any():
+        return 1.0
+    correlation = max(float(deviations[1:] @ deviations[:-1] / (deviations @ deviations)), 0.0)
+    return (1 - correlation) / (1 + correlation)
 
 
 def _beats_baseline(risk: Array, baseline: Array, dof: Array, *, overlap: float) -> bool:

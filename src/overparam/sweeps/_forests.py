@@ -46,7 +46,7 @@ class Forests(ModelFamily):
 
     A sweep's ``n_features`` is the budget of leaves. Up to the number of training rows it grows
     one tree, which then interpolates; beyond that it buys ``n_features // n_samples`` such trees.
-    Every tree sees all the rows. Worst cases are exact or bracketed, as in `audit`.
+    Every tree sees all the rows. Worst cases are bracketed, and a sweep's ``budget`` closes them.
 
     Parameters
     ----------

@@ -1,9 +1,11 @@
 """The model behind one row of a sweep."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
@@ -12,11 +14,12 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from overparam._digest import fingerprint
 from overparam._rounding import levelled
 from overparam._threads import single_threaded_blas
-from overparam._typing import Array, Estimator, MatrixLike
+from overparam._typing import Estimator, MatrixLike
 from overparam._validation import check_count, column_names
-from overparam.estimators import RandomFeaturesRegressor
+from overparam.estimators import MaxMarginClassifier, RandomFeaturesRegressor
 from overparam.solvers import Size
 from overparam.sources import ColumnsDraw, FeaturesDraw, TableSource
+from overparam.sweeps._classes import FixedFeatures
 from overparam.sweeps._curve import Curve
 from overparam.sweeps._engine import check_sizes, repeat_seed
 from overparam.sweeps._fitting import Failure, Fit, Method, ModelFamily, Refitted
@@ -32,9 +35,9 @@ class Rebuilt:
 
     model: Estimator
     X_train: MatrixLike
-    y_train: Array
+    y_train: NDArray[Any]
     X_test: MatrixLike
-    y_test: Array
+    y_test: NDArray[Any]
 
 
 def rebuild(
@@ -57,8 +60,9 @@ def rebuild(
     n_features, n_samples : int, optional
         The size. Whichever the sweep held fixed may be left out.
     repeat : int, default=0
-    estimator : scikit-learn regressor, optional
-        The sweep's estimator, if it was not a `MinNormRegressor`; a curve does not store it.
+    estimator : scikit-learn estimator, optional
+        The sweep's estimator, unless it was the default or a `MinNormRegressor`; a curve does not
+        store it.
 
     Returns
     -------
@@ -66,6 +70,8 @@ def rebuild(
         Its ``model`` takes all the table's columns. It is a fitted `RandomFeaturesRegressor` or
         ``RandomForestRegressor``, or a pipeline where columns are chosen or standardized first.
     """
+    if curve.loss.is_count and isinstance(source, TableSource) and source.classes is None:
+        source = source.labelled()
     if not isinstance(source, TableSource) or source.uses_sample:
         raise ValueError("Only models of Columns, RandomFeatures or Forests can be rebuilt.")
     if source.describe() != curve.settings["source"]:
@@ -79,11 +85,9 @@ def rebuild(
     filled, divisors = source.preprocessed(source.X, draw.train)
     filled = levelled(filled if divisors is None else filled * divisors)
     X, X_test = (filled[rows] for rows in (draw.training_rows(size), draw.test))
-    y, y_test = (source.y[rows] for rows in (draw.training_rows(size), draw.test))
+    y, y_test = (source.as_given(source.y[rows]) for rows in (draw.training_rows(size), draw.test))
     if source.names is not None:
         X, X_test = (pd.DataFrame(part, columns=source.names) for part in (X, X_test))
-    if y.shape[1] == 1:
-        y, y_test = y[:, 0], y_test[:, 0]
     if isinstance(source, ModelFamily):
         return Rebuilt(source.estimator(size, draw.model_seed).fit(X, y), X, y, X_test, y_test)
 
@@ -95,6 +99,10 @@ def rebuild(
     with single_threaded_blas():
         if isinstance(draw, ColumnsDraw):
             steps.append(make_column_transformer(("passthrough", draw.columns)).fit(given))
+            steps.append(method.unfitted(seed).fit(draw.training_set(size)[0], y))
+        elif curve.loss.is_count:
+            assert isinstance(draw, FeaturesDraw)
+            steps.append(FixedFeatures(draw.features(size.n_features)))
             steps.append(method.unfitted(seed).fit(draw.training_set(size)[0], y))
         else:
             assert isinstance(draw, FeaturesDraw)
@@ -114,6 +122,8 @@ def _method(curve: Curve, estimator: Estimator | None) -> Method:
     settings = curve.settings
     if settings["method"] == "one-pass":
         return Method(None, settings["alpha"], settings["fit_intercept"])
+    if estimator is None and curve.loss.is_count:
+        estimator = MaxMarginClassifier(fit_intercept=settings["fit_intercept"])
     if estimator is None or fingerprint(clone(estimator)) != settings["estimator_digest"]:
         raise ValueError(f"The sweep fitted {settings['estimator']}; give that as estimator.")
     return Method(estimator, 0.0, settings["fit_intercept"])

@@ -44,6 +44,7 @@ class Scorer:
     threats: Sequence[Threat]
     loss: Loss
     method: Method
+    budget: float
     _baselines: dict[int, Row] = field(default_factory=dict)
     _kernel_risks: dict[int, float] = field(default_factory=dict)
 
@@ -83,7 +84,11 @@ class Scorer:
         scores: list[Row] = [{}] * len(self.threats)
         if isinstance(fit, Solution):
             scores = self._affine(size, fit, products)
-            shared |= {"train_risk": fit.train_risk, "coef_norm": _norm(fit.coef), "rank": fit.rank}
+            shared |= {
+                "train_risk": fit.train_risk,
+                "coef_norm": mean_norm(fit.coef),
+                "rank": fit.rank,
+            }
         elif isinstance(fit, Refitted):
             try:
                 scores = [self._attacked(size, fit.estimator, threat) for threat in self.threats]
@@ -106,7 +111,9 @@ class Scorer:
             variance, offset = draw.residual_variance(fit.coef[0]), float(fit.intercept[0])
             moves = [float(threat.max_shift(fit.coef[0])) for threat in threats]
             risk = variance + offset * offset
-            return [_exact(risk, attacked_risk(variance, offset, shift), shift) for shift in moves]
+            return [
+                exact_row(risk, attacked_risk(variance, offset, shift), shift) for shift in moves
+            ]
         if products is None:
             X, y = draw.test_set(size)
             products = (fit.coef @ X.T).T
@@ -127,7 +134,7 @@ class Scorer:
         risk = loss.risk(prediction, y)
         shifts = np.array([threat.max_shift(fit.coef) for threat in threats])
         worst = loss.of_error(loss.shifted_error(prediction, shifts[:, None], y)).mean(axis=(1, 2))
-        return list(map(partial(_exact, risk), worst, shifts.mean(axis=1)))
+        return list(map(partial(exact_row, risk), worst, shifts.mean(axis=1)))
 
     def _bracketed(
         self,
@@ -156,7 +163,7 @@ class Scorer:
         return rows
 
     def _attacked(self, size: Size, estimator: Estimator, threat: Threat) -> Row:
-        from overparam.attacks import attack
+        from overparam.attacks import Budget, attack
         from overparam.models import read_model
 
         draw = self.draw
@@ -166,17 +173,21 @@ class Scorer:
         else:
             X, y = draw.test_set(size)
         model = read_model(estimator, X, draw.threat_at(threat, size))
-        found = attack(model, y, loss=self.loss, seed=draw.model_seed)
+        found = attack(model, y, loss=self.loss, seed=draw.model_seed, budget=Budget(self.budget))
         row = self._from_interval(found.interval, model.prediction, y)
         is_on_inputs = isinstance(estimator, partial)
-        return row if found.coef is None or is_on_inputs else row | {"coef_norm": _norm(found.coef)}
+        return (
+            row
+            if found.coef is None or is_on_inputs
+            else row | {"coef_norm": mean_norm(found.coef)}
+        )
 
     def _from_interval(self, interval: Interval, prediction: Array, y: Array) -> Row:
         risk = self.loss.risk(prediction, y)
         # The clean risk comes from other sums, whose rounding must not turn the order around.
         attained, bound = np.maximum(self.loss.risks(interval, y), risk)
         shifts = np.maximum(abs(interval.highest - prediction), abs(interval.lowest - prediction))
-        return _exact(risk, attained, shifts.mean()) | {"adversarial_risk_upper": bound}
+        return exact_row(risk, attained, shifts.mean()) | {"adversarial_risk_upper": bound}
 
     def _kernel_risk(self, draw: FeaturesDraw, size: Size) -> float:
         """Return the one pass's risk at infinite width; NaN where it is not known."""
@@ -197,7 +208,8 @@ def _stacked(targets: Sequence[Interval]) -> Interval:
     return Interval(*map(np.column_stack, ends))
 
 
-def _exact(risk: float, worst: float, shift: float) -> Row:
+def exact_row(risk: float, worst: float, shift: float) -> Row:
+    """Return the figures of a worst case that is both attained and proven."""
     return {
         "risk": risk,
         "adversarial_risk": worst,
@@ -206,7 +218,8 @@ def _exact(risk: float, worst: float, shift: float) -> Row:
     }
 
 
-def _norm(coef: Array) -> float:
+def mean_norm(coef: Array) -> float:
+    """Return the mean l2 norm of the rows."""
     return float(sum(map(dnrm2, coef))) / len(coef)
 
 

@@ -12,9 +12,9 @@ import pandas as pd
 from overparam._options import by_interface
 from overparam._threads import single_threaded_blas
 from overparam._typing import Estimator
-from overparam._validation import check_count
+from overparam._validation import check_count, check_number
 from overparam.jobs import Progress, adoptable
-from overparam.losses import SAME_RISK, SQUARED_ERROR, Loss
+from overparam.losses import MISCLASSIFICATION, SAME_RISK, SQUARED_ERROR, Loss
 from overparam.solvers import path_memory
 from overparam.sources import Draw, GaussianSource, Sampled, Source
 from overparam.store import Checkpoint
@@ -41,6 +41,7 @@ def sweep(
     n_jobs: int | None = -1,
     test_covariance: Any = None,
     theory: bool = True,
+    budget: float = 0.0,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Curve:
@@ -49,7 +50,8 @@ def sweep(
     Parameters
     ----------
     source : Source
-        A Gaussian model, `Columns` of a table, `RandomFeatures`, `Forests`, or your own `Source`.
+        A Gaussian model, `TwoClasses`, `Columns` of a table, `RandomFeatures`, `Forests`, or your
+        own `Source`. If it has labels, or the estimator is a classifier, risks are error rates.
     n_samples, n_features : int or list of int, optional
         One is a list and the other a number. With ``n_features`` left out, the features follow a
         default grid that is dense around the interpolation threshold; with a single
@@ -58,11 +60,11 @@ def sweep(
     threats : Threat or list of Threat, optional
         Every fit is scored under each. The default is an l-infinity attack of 1% of each column's
         standard deviation for a table, and of radius 0.01 for a Gaussian model.
-    estimator : scikit-learn regressor, optional
+    estimator : scikit-learn estimator, optional
         The default is minimum norm, with an intercept for data and none for Gaussian models.
         A `MinNormRegressor` is fitted at all sizes in one pass; any other regressor or pipeline
         is refitted at each. Its worst case is exact only if its structure proves it linear, or
-        `Linear` declares it so.
+        `Linear` declares it so. With labels, the default is `MaxMarginClassifier`.
     repeats : int, default=10
         The number of independent draws. A sweep in which nothing is random has one.
     seed : int, default=0
@@ -74,6 +76,9 @@ def sweep(
     theory : bool, default=True
         Whether to add the predicted curve, for minimum norm or ridge on a Gaussian source. With
         a dense covariance that costs an eigendecomposition at each size.
+    budget : float, default=0
+        The work to spend on closing the brackets of trees and networks, as in `audit`. With 0 they
+        get a quick attack and quick bounds, since a sweep has hundreds of fits.
     checkpoint : path, optional
         A folder that keeps finished work, so that the same call resumes.
     progress : callable, optional
@@ -92,16 +97,19 @@ def sweep(
     50
     """
     family = source if isinstance(source, ModelFamily) else None
-    source = _checked_source(source, test_covariance)
+    source = _checked_source(source, test_covariance, _classifies(estimator))
     repeats, seed = check_count(repeats, "repeats"), check_count(seed, "seed", low=0)
     if family and estimator is not None:
         raise ValueError(
             f"{type(family).__name__} fit their own models; leave estimator out, or use Columns."
         )
+    kind = SourceExperiment
+    if source.task == "classify":
+        kind, estimator = LabelExperiment, _checked_classifier(estimator, source)
     method = choose_method(estimator, source.fit_intercept)
     grid = make_grid(source, n_samples, n_features, method.fit_intercept)
     threats = _checked_threats(source, threats)
-    experiment = SourceExperiment(
+    experiment = kind(
         sizes=grid.sizes,
         threats=threats,
         source=source,
@@ -109,6 +117,7 @@ def sweep(
         method=method,
         family=family,
         seed=seed,
+        budget=check_number(budget, "budget"),
     )
     experiment.check_memory(repeats)
     if repeats > 1 and not experiment.is_random():
@@ -155,6 +164,7 @@ class SourceExperiment(Experiment):
     family: ModelFamily | None
     """Supplies the estimator of each size, in place of ``method``."""
     seed: int
+    budget: float = 0.0
     loss: Loss = SQUARED_ERROR
 
     def measure(self, piece: Piece) -> list[list[Row]]:
@@ -220,7 +230,8 @@ class SourceExperiment(Experiment):
         if self.family:
             # Its kind names its models. The unused default method is kept, as saved runs hold it.
             source |= {"kind": self.family.name}
-        return {"source": source} | self.method.describe()
+        budget = {"budget": self.budget} if self.budget else {}
+        return {"source": source} | self.method.describe() | budget
 
     def theory(self) -> pd.DataFrame | None:
         """Return the predicted figures, where a theory applies."""
@@ -241,7 +252,48 @@ class SourceExperiment(Experiment):
         return self.method.estimator is not None or self.family is not None
 
     def _scorer(self, draw: Draw) -> Scorer:
-        return Scorer(draw, self.prepared, self.loss, self.method)
+        return Scorer(draw, self.prepared, self.loss, self.method, self.budget)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LabelExperiment(SourceExperiment):
+    """Fits a classifier at each size, and measures error rates."""
+
+    loss: Loss = MISCLASSIFICATION
+
+    def measure(self, piece: Piece) -> list[list[Row]]:
+        from overparam.sweeps._classes import measure_classifier
+
+        seed = repeat_seed(self.seed, piece.repeat)
+        draw = self.source.draw(self.sizes, seed)
+        return [
+            measure_classifier(self.method.unfitted(seed), draw, size, self.prepared, self.budget)
+            for size in self.sizes[piece.positions]
+        ]
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"task": "classify"}
+
+
+def _classifies(estimator: Any) -> bool:
+    if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
+        return False
+    from sklearn.base import is_classifier
+
+    return bool(is_classifier(estimator))
+
+
+def _checked_classifier(estimator: Any, source: Source) -> Estimator:
+    from overparam.estimators import MaxMarginClassifier
+
+    if estimator is None:
+        return MaxMarginClassifier(fit_intercept=source.fit_intercept)
+    if not _classifies(estimator):
+        raise ValueError(
+            f"The targets are labels, and estimator={estimator!r} is no classifier; give one such "
+            'as LogisticRegression(), or numbers as targets with task="regress".'
+        )
+    return estimator
 
 
 def _has_baseline(rows: list[list[Row]]) -> bool:
@@ -254,7 +306,7 @@ def _risks(piece: list[list[Row]]) -> list[list[Any]]:
     return [[row[name]] for rows in piece for row in rows for name in names]
 
 
-def _checked_source(source: Any, test_covariance: Any) -> Source:
+def _checked_source(source: Any, test_covariance: Any, has_labels: bool) -> Source:
     if isinstance(source, type) and issubclass(source, Source):
         raise ValueError(f"source is a class; call it, as in {source.__name__}().")
     if not isinstance(source, Source):
@@ -262,6 +314,8 @@ def _checked_source(source: Any, test_covariance: Any) -> Source:
             f"source is a {type(source).__name__}; use Columns(X, y) for a table, "
             "a Gaussian model such as Isotropic(), or a subclass of Source."
         )
+    if has_labels and source.task != "classify" and not isinstance(source, ModelFamily):
+        source = source.labelled()
     width = source.X.shape[1] if isinstance(source, ModelFamily) else None
     swept: Source = Sampled(source, width) if source.uses_sample else source
     return swept if test_covariance is None else swept.shifted(test_covariance)
