@@ -229,9 +229,13 @@ def test_forests_descend_twice():
     assert interpolating > 1.3 * max(small, forest)
 
 
-def test_attack_on_forests_is_exact():
+def test_attack_on_forests_is_exact_given_a_budget():
     source = Forests(*table(d=2))
-    curve = run(source, [40, 240], threats=op.Threat(np.inf, 0.2))
+    quick, curve = (
+        run(source, [40, 240], threats=op.Threat(np.inf, 0.2), budget=b) for b in (0, 1)
+    )
+    exact = curve.table["adversarial_risk"] * (1 - 1e-12)
+    assert (quick.table["adversarial_risk_upper"] >= exact).all()
     steps = np.array(list(itertools.product(np.linspace(-0.2, 0.2, 101), repeat=2)))
     for row in curve.table.itertuples():
         kept = rebuild(curve, source, row.n_features)
