@@ -1,7 +1,6 @@
 """Boosted trees and random forests whose depth is tuned for worst-case error."""
 
 import math
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -43,6 +42,7 @@ class _DepthSearch(BaseEstimator):
     """What the regressor and the classifier share."""
 
     trees_: Trees
+    _is_flat: bool
 
     def __init__(
         self,
@@ -77,25 +77,23 @@ class _DepthSearch(BaseEstimator):
     ) -> Array:
         """Return the clean and the worst-case risk on the first held-out rows."""
         score = scorer(threat, figure="attack", budget=_TUNING_BUDGET)
-        model, totals, n_scored = copy(self), np.zeros(2), 0
-        if hasattr(model, "feature_names_in_"):
-            del model.feature_names_in_
+        # The candidate is grown without the threat, and takes rows without their labels.
+        model, totals, n_scored = type(self)(self.family), np.zeros(2), 0
+        model._is_flat = True
         for train, test in folds[:_SCORED_FOLDS]:
+            test = test[:: len(test) // (2 * _SCORED_ROWS) + 1]
             if is_classifier(self):
                 model.classes_ = np.unique(y[train])
                 test = test[np.isin(y[test], model.classes_) & (len(model.classes_) > 1)]
-            if n_scored < _SCORED_ROWS and len(
-                test := test[:: len(test) // (2 * _SCORED_ROWS) + 1]
-            ):
-                model.trees_ = self._grow(X[train], y[train], depth, _TUNING_TREES, seed)[0]
-                error, worst = model.predict(X[test]) - y[test], -score(model, X[test], y[test])
-                pair = (
-                    (np.mean(error != 0), worst)
-                    if is_classifier(self)
-                    else (np.mean(error**2), worst**2)
-                )
-                totals += len(test) * np.array(pair)
-                n_scored += len(test)
+            if n_scored >= _SCORED_ROWS or len(test) == 0:
+                continue
+            model.trees_ = self._grow(X[train], y[train], depth, _TUNING_TREES, seed)[0]
+            errors, worst = model.predict(X[test]) - y[test], -score(model, X[test], y[test])
+            if is_classifier(self):
+                totals += np.count_nonzero(errors), len(test) * worst
+            else:
+                totals += errors @ errors, len(test) * worst**2
+            n_scored += len(test)
         return totals / n_scored if n_scored else np.full(2, np.nan)
 
     def _grow(self, X: Array, y: Array, depth: int, count: int, seed: int) -> tuple[Trees, Array]:

@@ -62,6 +62,13 @@ def test_classifiers(family, names):
     assert result.risk < min(0.3, result.adversarial_risk)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_measured_threat_tunes_without_complaint():
+    threat = Threat.from_pairs(X[:4], X[:4] + 0.05 * RNG.normal(size=(4, 3)))
+    model = TunedTrees(threat=threat).fit(X[:40], Y[:40])
+    assert (model.cv_adversarial_risk_ > model.cv_risk_).all()
+
+
 def test_an_unknown_family_is_refused():
     with pytest.raises(ValueError, match="boosting"):
         TunedTrees("jungle").fit(X, Y)

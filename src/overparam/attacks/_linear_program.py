@@ -6,7 +6,6 @@ Work is counted, and never timed. Its unit is about a microsecond on one core.
 import math
 from typing import NamedTuple
 
-import highspy
 import numpy as np
 
 from overparam._typing import Array, Indices
@@ -46,6 +45,9 @@ class LinearProgram:
     """The largest ``gains @ x`` within rows that stay, and limits on ``x`` that change."""
 
     def __init__(self, gains: Array) -> None:
+        import highspy  # Only trees need it.
+
+        self._statuses = highspy.HighsModelStatus
         self.gains, self._highs = gains, highspy.Highs()  # type: ignore[no-untyped-call]
         for name, value in _OPTIONS.items():
             self._highs.setOptionValue(name, value)
@@ -86,7 +88,7 @@ class LinearProgram:
         pivots = max(highs.getInfoValue("simplex_iteration_count")[1], 0)
         spent = _SOLVE_WORK + _ENTRY_WORK * len(self._entries) + pivot * pivots + self._unpaid
         self._unpaid = 0.0
-        if status == highspy.HighsModelStatus.kInfeasible:
+        if status == self._statuses.kInfeasible:
             return Relaxation(-math.inf, lower, lower, False, spent)
         if not found.dual_valid:
             return Relaxation(math.inf, lower, lower, False, spent)
@@ -96,5 +98,5 @@ class LinearProgram:
         profits = self.gains - np.bincount(self._columns, forces, size)
         bound = prices @ self._upper + np.maximum(profits * lower, profits * upper).sum()
         pressure = np.bincount(self._columns, np.abs(forces), size).astype(float)
-        is_optimal = status == highspy.HighsModelStatus.kOptimal
+        is_optimal = status == self._statuses.kOptimal
         return Relaxation(float(bound), np.array(found.col_value), pressure, is_optimal, spent)

@@ -86,11 +86,8 @@ class RowSolver:
     def _solve(self, row: int, pruned: Pruned, work: float) -> Ends:
         link, n_splits = LINKS[self.pruner.trees.link], pruned.splits.cuts.shape[1]
         if n_splits == 0:
-            exact, no_cells = (
-                np.full(2, pruned.is_whole),
-                (np.zeros(0, np.intp), np.zeros((2, 2, 0))),
-            )
-            return Ends(link(pruned.limits), exact, *no_cells, not pruned.is_whole)
+            inputs, cells, is_whole = np.zeros(0, np.intp), np.zeros((2, 2, 0)), pruned.is_whole
+            return Ends(link(pruned.limits), np.full(2, is_whole), inputs, cells, not is_whole)
         grid = Grid(self.pruner, self.region, row, pruned)
         links = self.links.of_row(row, grid.inputs, self.region) if self.links else None
         ends = [_search(grid, end, links, work) for end in (0, 1)]
