@@ -293,3 +293,13 @@ def test_a_baseline_correction_keeps_the_bracket_of_a_nonlinear_head(head):
         values = model.predict(X[0] + threat.attack(np.random.default_rng(0).normal(size=(50, 70))))
         assert -np.inf < lower[0] <= values.min() + 1e-9
         assert np.inf > upper[0] >= values.max() - 1e-9
+
+
+def test_a_kernel_behind_a_wide_filter_is_bracketed_without_a_square_matrix():
+    model, X, y = fitted("savgol:5:2:0,detrend", 5000, SVR(gamma=1e-3, epsilon=0.01))
+    tracemalloc.start()
+    result = op.audit(model, X[:1], y[:1], op.Threat(radius=1e-3))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.risk < result.adversarial_risk <= result.adversarial_risk_upper < np.inf
+    assert peak < 8 * 5000**2 / 2

@@ -18,10 +18,8 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from overparam._arrays import BLOCK_ENTRIES, slices
-from overparam._typing import Array, Indices, Mask, Matrix
+from overparam._typing import Array, Indices, Mask
 from overparam.attacks._search import STEPS, Extremes, ascend, explore, offer, search
 from overparam.attacks._task import AttackTask, Found, attack_form
 from overparam.models import Cascade, Form, Ratio, Reach, read_model
@@ -139,10 +137,8 @@ class _Divisor:
     def _ball_weights(self, ball: Ball) -> Array:
         reach, slopes = self.reach, self.form.vector.slopes
         if ball.columns is not None:
-            moves = sparse.eye_array(reach.X.shape[1], format="csr")[:, ball.columns]
-            moves = moves @ sparse.diags_array(ball.matrix)
-            moves = moves if reach.jacobian is None else reach.jacobian @ moves
-            weights = np.tile(gram_diagonal_bound(slopes @ moves), (len(reach.X), 1))
+            weights = gram_diagonal_bound(slopes @ reach.slopes_of(ball))
+            weights = np.tile(weights, (len(reach.X), 1))
             if reach.missing is not None:
                 weights *= ~reach.missing[:, ball.columns]
             # Equal weights leave no slack on a round rim.
@@ -325,7 +321,7 @@ def _attack_cascade(form: Cascade, task: AttackTask) -> Found:
     found = _Climbs(form, form.first, task)
     extremes, climbs, rows = found.extremes, found.extremes.climbs, found.extremes.rows
     widths = _output_widths(found.divisor)
-    is_bounded = np.isfinite(widths).all(axis=1)
+    is_bounded = np.isfinite(widths.max(axis=1))
     moves, limits = _attack_in_boxes(form, task, np.where(is_bounded[:, None], widths, 0.0))
     towards = np.divide(np.sign(moves), widths[rows], out=np.zeros_like(moves), where=moves != 0)
     gains = found.divisor.gains(form.first.linearise(task.inputs[rows], towards)[1], rows)
@@ -364,14 +360,8 @@ def _output_widths(divisor: _Divisor) -> Array:
     form, (least, most) = divisor.form, divisor.limits
     ratios = np.abs((divisor.vectors / divisor.clean) @ form.weights.T)
     drift = np.maximum(most - divisor.size, divisor.size - least)[:, None]
-    numerators = _widths(form.weights @ form.vector.slopes, divisor.reach) + ratios * drift
-    return _over(numerators, least[:, None]) + _widths(form.rest.slopes, divisor.reach)
-
-
-def _widths(matrix: Matrix, reach: Reach) -> Array:
-    """Return, for each row, how far each entry of ``matrix @ inputs`` can move."""
-    identity = sparse.eye_array(matrix.shape[0], format="csr")
-    blocks = slices(matrix.shape[0], max(1, BLOCK_ENTRIES // max(matrix.shape)))
-    return np.hstack(
-        [np.maximum(*reach.shift_limits(identity[block].toarray() @ matrix)) for block in blocks]
+    numerators, rest = (
+        divisor.reach.entry_limits(matrix).max(axis=0)
+        for matrix in (form.weights @ form.vector.slopes, form.rest.slopes)
     )
+    return np.asarray(_over(numerators + ratios * drift, least[:, None]) + rest)

@@ -4,12 +4,17 @@ import math
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._typing import Array, Indices, Mask, Matrix
-from overparam.threat import Region, Threat, dual_exponent, keep_largest, lp_norm
+from overparam.preprocessing import gram_diagonal_bound
+from overparam.threat import Ball, Region, Threat, dual_exponent, keep_largest, lp_norm
 
 _SMALL = 512
 """A matrix of up to this many rows is decomposed faster than it is compressed."""
+_MOST_DECOMPOSED = 2000
+"""A larger square matrix, as a filter on a wide spectrum has, takes seconds to decompose."""
 
 
 class Reach(Region):
@@ -89,8 +94,14 @@ class Reach(Region):
             sources, slopes = self.axes
             ends = [side[:, sources] * slopes for side in self.z_limits]
             return np.minimum(*ends), np.maximum(*ends)
-        fall, rise = self.shift_limits(np.eye(self.n_inputs))
+        fall, rise = self.entry_limits(sparse.eye_array(self.n_inputs, format="csr"))
         return -fall, rise
+
+    def entry_limits(self, matrix: Matrix) -> Array:
+        """Return `shift_limits` for a sparse or structured matrix, which is never dense whole."""
+        identity = sparse.eye_array(matrix.shape[0], format="csr")
+        blocks = slices(matrix.shape[0], max(1, BLOCK_ENTRIES // max(*matrix.shape, len(self.X.T))))
+        return np.dstack([self.shift_limits(identity[rows].toarray() @ matrix) for rows in blocks])
 
     @property
     def is_box(self) -> bool:
@@ -155,17 +166,27 @@ class Reach(Region):
             return self.gains(np.eye(self.n_inputs))
         return self.change(np.eye(self.size)).T
 
+    def slopes_of(self, ball: Ball) -> Matrix:
+        """Return the columns of `matrix` for a ball without a basis, as sparse as the steps are."""
+        taken = sparse.eye_array(self.X.shape[1], format="csr")[:, ball.columns]
+        moves = taken @ sparse.diags_array(ball.matrix)
+        return moves if self.jacobian is None else self.jacobian @ moves
+
     @cached_property
     def max_squared_length(self) -> float:
         """An upper bound on the squared Euclidean length of a change of the step's inputs."""
         if len(self.balls) != 1:
             parts = (Reach(part.unbounded, self.X, self.jacobian) for part in self.threat.parts)
             return sum(math.sqrt(each.max_squared_length) for each in parts if each.size) ** 2
-        if self.axes is None:
+        ball = self.balls[0]
+        if self.axes is not None:
+            squares = np.bincount(self.axes[0], self.axes[1] ** 2).astype(float)
+        elif ball.columns is not None and min(self.size, self.n_inputs) > _MOST_DECOMPOSED:
+            squares = gram_diagonal_bound(self.slopes_of(ball))
+        else:
             rows = self.compress(self.matrix)
             by_input = float(np.sum(self.max_linear(self.matrix) ** 2))
             return min(float(self.quadratic_limits(rows.T @ rows)[1]), by_input)
-        (sources, slopes), ball = self.axes, self.balls[0]
-        squares = keep_largest(np.bincount(sources, slopes**2).astype(float), ball.max_features)
+        squares = keep_largest(squares, ball.max_features)
         # The squares of z lie in a ball with half the exponent.
         return float(lp_norm(squares, dual_exponent(max(ball.p / 2, 1.0))))

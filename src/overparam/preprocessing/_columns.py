@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from overparam._typing import Array, Indices
 
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:e[+-]\d+)?")
-_DIGITS_AND_MARKS = re.compile(r"[\d.,+-]")
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)?(?:[eE][+-]\d+)?")
+_THOUSANDS_MARK = re.compile(r"(?<=\d)[.,\s](?=\d{3}(?!\d))")
+_DIGITS_AND_MARKS = re.compile(r"[\d\s.,+-]")
 _SHORTEST_SPECTRUM = 8
 """Fewer columns that are named alike, such as T1 to T4, are no spectrum beside other columns."""
 
@@ -60,12 +61,14 @@ def axis_positions(names: Sequence[str]) -> Array | None:
 
 
 def _readings(names: Sequence[str]) -> list[Array]:
-    """Return the numbers in the names, read in two ways, the likelier first."""
+    """Return the numbers in the names, read in several ways, the likelier first."""
     # In "X1.9", "X1.10" the stem is no part of the number, but in "1.9", "1.95" it is.
     shared = os.path.commonprefix(list(names))  # noqa: RUF071  These are no paths.
     stem = re.sub(r"\d+$", "", shared)
     starts = (0, len(stem)) if re.match(r"-?\d|-$", stem) else (len(stem), 0)
-    return [np.array([_first_number(name[start:]) for name in names]) for start in starts]
+    texts = [[name[start:] for name in names] for start in starts]
+    texts.append([_THOUSANDS_MARK.sub("", name) for name in names])
+    return [np.array(list(map(_first_number, each))) for each in texts]
 
 
 def _first_number(text: str) -> float:

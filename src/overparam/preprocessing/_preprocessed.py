@@ -170,14 +170,14 @@ def _bends(threat: Threat, fitted: FittedSteps, X: Array) -> Iterator[Threat]:
     A drift of either sign lengthens a spectrum, so SNV shrinks it. A fit that is blind only to the
     first-order changes would follow that shrinking.
     """
-    parts = [part for part in threat.parts if part.basis is not None]
-    if not parts:
-        return
     rng, rows = np.random.default_rng(0), X[np.arange(_SAMPLED_ROWS) * len(X) // _SAMPLED_ROWS]
-    changes = sum(
-        part.push_forward(part.ball.attack(rng.standard_normal((len(rows), part.basis.shape[1]))))
-        for part in parts
-    )
+    changes = np.zeros_like(rows)
+    for part in threat.parts:
+        if part.basis is not None:
+            gains = rng.standard_normal((len(rows), part.basis.shape[1]))
+            changes += part.push_forward(part.ball.attack(gains))
+    if not changes.any():
+        return
     clean = fitted.transform(rows)
     bent = np.nan_to_num(
         (fitted.transform(rows + changes) + fitted.transform(rows - changes)) / 2 - clean
