@@ -50,8 +50,8 @@ class Preprocessed(MetaEstimatorMixin, BaseEstimator):
     columns : sequence of int, str or bool, optional
         As in `SpectralSteps`.
     standardize : bool, default=True
-        Whether a `TunedRegressor` sees each corrected column over its standard deviation. This
-        replaces its ``scale``.
+        Whether a `TunedRegressor` or `TunedClassifier` sees each corrected column over its standard
+        deviation. This replaces its ``scale``.
 
     Attributes
     ----------
@@ -179,9 +179,8 @@ def _bends(threat: Threat, fitted: FittedSteps, X: Array) -> Iterator[Threat]:
     if not changes.any():
         return
     clean = fitted.transform(rows)
-    bent = np.nan_to_num(
-        (fitted.transform(rows + changes) + fitted.transform(rows - changes)) / 2 - clean
-    )
+    midpoints = (fitted.transform(rows + changes) + fitted.transform(rows - changes)) / 2
+    bent = np.nan_to_num(midpoints - clean)
     shape = np.zeros(X.shape[1])
     shape[fitted.columns] = clean[:, fitted.columns].mean(axis=0)
     if shape.any() and (size := np.abs(bent @ shape).max() / (shape @ shape)) > _SLIGHT_BEND:
@@ -195,7 +194,8 @@ def _stand_in(part: Threat, jacobian: SparsePlusLowRank, X: Array, spectrum: Ind
     units = np.full(X.shape[1], np.inf)
     units[spectrum] = np.where((spread := column_spread(X[:, spectrum])) > 0, spread, np.inf)
     sample = X[:: math.ceil(len(X) / _SAMPLED_ROWS)]
-    coefs = np.linalg.svd((sample - X.mean(axis=0)) / units, full_matrices=False)[2] / units
+    _, values, directions = np.linalg.svd((sample - X.mean(axis=0)) / units, full_matrices=False)
+    coefs = directions[values >= _REMOVED * values[0]] / units
     if seen := replace(part.ball, scale=scale).max_shift(coefs).sum():
         scale[spectrum] *= part.max_shift(coefs @ jacobian).sum() / seen
     return replace(part.ball, scale=scale)
