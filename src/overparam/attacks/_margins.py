@@ -114,7 +114,8 @@ def _rises_in_box(gains: Array, X: Array, rows: Indices, threat: Threat) -> Arra
         limits = sign * np.inf if bound is None else np.asarray(bound)
         for block in _blocks(len(rows), X):
             room = X.take(rows[block], axis=0)
-            np.subtract(*((limits, room) if sign > 0 else (room, limits)), out=room)
+            room -= limits
+            room *= -sign
             # fmax leaves a missing cell no room.
             rises[:, block] += (
                 weights @ np.minimum(np.fmax(room, 0.0, out=room), widths, out=room).T
