@@ -167,7 +167,10 @@ def test_large_fits_meet_the_conditions_of_optimality(shape, p):
     assert change @ coef == pytest.approx(threat.max_shift(coef), rel=1e-4)
 
 
-@pytest.mark.parametrize("model", [AdversarialClassifier(radius=0), MaxMarginClassifier()])
+@pytest.mark.parametrize(
+    "model",
+    [AdversarialClassifier(radius=0), AdversarialClassifier(3, 1e-300), MaxMarginClassifier()],
+)
 def test_no_attack_on_mixed_classes_is_logistic_regression_of_least_norm(model):
     X, signs = two_classes(200, 5)
     plain = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, signs)
@@ -255,6 +258,12 @@ def test_constant_columns_give_one_class_without_a_tie(model, labels):
     assert not model.coef_.any()
     assert model.predict(X)[0] == max(labels, key=labels.count)
     assert scores != 0 if np.ndim(scores) == 0 else np.sum(scores == scores.max()) == 1
+
+
+def test_with_every_column_frozen_no_radius_matters():
+    X, signs = two_classes(60, 4)
+    frozen = AdversarialClassifier(scale=np.zeros(4)).fit(X, signs)
+    np.testing.assert_allclose(frozen.coef_, AdversarialClassifier(radius=0).fit(X, signs).coef_)
 
 
 def test_class_weights_are_sample_weights():

@@ -69,7 +69,12 @@ def interior_steps(problem: LogisticProblem, radius: float | None, start: Plane)
 
 
 class _BarrierIterate:
-    """``values`` are the scores, followed by the penalty's dense entries."""
+    """One iterate. ``x`` holds the attacked coefficients, and then the free ones.
+
+    ``X`` has the n rows of the problem, and then the penalty's k dense rows. ``members`` marks the
+    entries of each term. ``room`` is each margin less h, or less the level, and ``dual`` has the
+    rows' multipliers. ``guess`` is the dual, with the entries' multipliers, after the last step.
+    """
 
     def __init__(self, problem: LogisticProblem, radius: float | None, start: Plane) -> None:
         self.problem, self.penalty, self.is_margin = problem, problem.penalty, radius is None
@@ -216,6 +221,8 @@ class _BarrierSystem:
 
     def __init__(self, state: _BarrierIterate) -> None:
         self._state, terms, sizes = state, state.penalty.terms, state.sizes
+        # A size changes by `give` times its surplus of multipliers, plus its tied share. With that,
+        # the slacks follow their entry by `response`, and the entry's dual by `stiffness`.
         self._ratio = upper, lower = state.multipliers / state.slack
         self._bound = state.multipliers[0] + state.multipliers[1]
         self._slopes, bend = np.empty(len(sizes)), np.zeros(len(sizes))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from overparam._memory import require_memory
 from overparam._typing import Array, Indices, Mask
 from overparam._validation import check_count, check_number
 from overparam.solvers._penalty import Penalty
@@ -25,6 +26,8 @@ from overparam.threat import Threat
 
 _CERTAIN = 700.0
 """The score of a class that all or none of the rows belong to; its exponential is still finite."""
+_NEGLIGIBLE_RADIUS = 1e-15
+"""Below this share of the zero radius, an attack changes the margins by rounding alone."""
 _PATH_STEPS = 100
 """A step along a path of penalties takes three to five of Newton's."""
 
@@ -65,6 +68,11 @@ class LabelledSet:
     ) -> None:
         self.X, self.codes, self.class_weights, self.weights = X, codes, class_weights, weights
         self.threat, self.fit_intercept = threat, fit_intercept
+        require_memory(
+            3.0 * X.nbytes + 48 * min(X.shape) ** 2,
+            f"Training a classifier on {X.shape[0]:,} x {X.shape[1]:,} values",
+            "use fewer rows or columns",
+        )
         self._penalty = Penalty(threat, X.shape[1])
         self._columns = self._penalty.columns(X, fit_intercept)
         # The weight of each class at each distinct row.
@@ -159,6 +167,8 @@ class LabelledSet:
         The threat is one ball of radius 1. Half the distance between the means of shuffled classes
         is a multiple of the zero radius of a Gaussian target.
         """
+        if not self._penalty.size:
+            return np.zeros(len(self.scores))
         gaussian = noise_radius(self.prepared) * math.sqrt(2 / math.pi)
         shares = self._table.sum(axis=0)[-len(self.problems) :] / self._table.sum()
         spreads = 2 * np.sqrt(shares * (1 - shares)) if self.fit_intercept else np.ones(len(shares))
@@ -190,7 +200,7 @@ class LabelledSet:
                     found = LogisticTrainer(
                         replace(problem, penalty=penalty), tol, max_iter
                     ).minimise(1.0)
-                elif radius:
+                elif radius >= _NEGLIGIBLE_RADIUS * trainer.zero_radius:
                     last = outcomes[-1] if outcomes else None
                     found = trainer.minimise(
                         radius, last.point if last and not last.margin else None
