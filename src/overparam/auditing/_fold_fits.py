@@ -102,7 +102,8 @@ class FoldFits:
             keep=lambda outcome: not isinstance(outcome, str),
         )
         found = dict(zip(pieces, outcomes, strict=True))
-        found |= self._completed({piece: found[piece] for piece in released.keys() & found})
+        if old := {piece: found[piece] for piece in pieces if piece in released}:
+            found |= self._completed(old)
         failures: dict[str, str] = {}
         for piece, outcome in found.items():
             if isinstance(outcome, str):
