@@ -159,5 +159,6 @@ def test_linear_preprocessing_is_exact_and_gives_coefficients_of_raw_columns(cli
 
 def test_coefficients_behind_snv_say_so(cli, train):
     (model,) = audit(cli, "--model", "pls", "--preprocess", "snv", *QUICK)["models"]
+    assert "snv, of 40 columns from 1100 nm to 1178 nm" in page_text()
     assert list(pd.read_csv("out/coefficients.csv")) == ["feature", "pls (after preprocessing)"]
     assert model["adversarial_risk"] <= model["adversarial_risk_upper"] < 2 * model["risk"]

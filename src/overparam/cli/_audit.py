@@ -134,6 +134,8 @@ def audit(
 
     with run.folder("audit") as folder:
         plan = options.plan(threat.reading(data), run.seed, folder)
+        if steps := plan.lineup.describe_steps(plan.table):
+            note(f"Preprocessing: {steps}.")
         checkpoint, findings, written = None, [], []
         if folder is not None:
             threat = _as_started(threat, plan, folder)

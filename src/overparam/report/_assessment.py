@@ -78,7 +78,7 @@ class TableAudit:
             "Models": ", ".join(lineup.names),
             "Assessed": str(cv or Folds.count) if test is None else "test file",
             "Tuned": tuned and f"for worst-case error, on {tuned} of the training rows",
-            "Preprocessing": ", then ".join(lineup.steps),
+            "Preprocessing": lineup.describe_steps(table),
             "Scaling": "each column over its standard deviation" if lineup.standardize else "none",
             "Seed": str(seed),
         }

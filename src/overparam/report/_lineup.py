@@ -93,7 +93,19 @@ class Lineup:
         """Raise ValueError, once and not in every fit, if a table cannot be preprocessed."""
         if self.steps:
             columns = find_spectrum(table.feature_names, table.frozen)
-            SpectralSteps(list(self.steps), columns).fit_transform(table.X)
+            try:
+                SpectralSteps(list(self.steps), columns).fit_transform(table.X)
+            except ValueError as error:
+                raise ValueError(f"{table.description.file}: {error}") from None
+
+    def describe_steps(self, table: Table) -> str:
+        """Return the preprocessing and the columns that it takes for the spectrum, if any."""
+        if not self.steps:
+            return ""
+        columns = find_spectrum(table.feature_names, table.frozen)
+        first, last = (table.feature_names[column] for column in columns[[0, -1]])
+        steps = ", then ".join(self.steps)
+        return f"{steps}, of {count(len(columns), 'column')} from {first} to {last}"
 
     def pipelines(
         self, table: Table, threat: Threat, cv: Folds | None, *, has_gaps: bool
