@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import linalg, stats
 
 import overparam as op
-from benchmarks.harness import DATA, Row, baseline_time, best_time, overhead, peak_memory
+from benchmarks.harness import DATA, Row, baseline_time, best_time, overhead, peak_memory, speedup
 
 WIDE = ("gasoline", (71, 4088), (200, 2000), (500, 5000))
 TALL = ((2000, 50), (20_000, 200))
@@ -161,6 +161,25 @@ def bench_cvxpy_wide() -> Iterator[Row]:
 
 def bench_cvxpy_tall() -> Iterator[Row]:
     return _against_cvxpy(TALL, "tall", 10)
+
+
+def bench_sums() -> Iterator[Row]:
+    from benchmarks.transfer import simulate
+    from tests.adversarial.random_threats import cvxpy_training, worst_case_risk
+
+    case = simulate(0, n=60, k=10, m=700)
+    X, y = case.X, case.y
+    for p, radius in ((2, 0.05), (np.inf, 0.003)):
+        threat = case.pairs + op.Threat.relative(X, p, radius)
+        model = op.AdversarialRegressor(threat=threat)
+        ours = best_time(partial(model.fit, X, y), budget=0.3)
+        theirs = best_time(partial(cvxpy_training, X, y, threat), budget=1.0)
+        work = f"Training on 60 x 700 against 10 pairs and a ball of p = {p}"
+        yield speedup(f"{work}, against CVXPY", ours, theirs, 20)
+        least = worst_case_risk(X, y, *cvxpy_training(X, y, threat), threat)
+        excess = worst_case_risk(X, y, model.coef_, model.intercept_, threat) / least - 1
+        measured = f"gap {model.duality_gap_:.0e}; {excess:+.0e} from CVXPY's objective"
+        yield Row(work, measured, "at most 1e-8", max(model.duality_gap_, excess) <= 1e-8)
 
 
 def bench_path() -> Iterator[Row]:
