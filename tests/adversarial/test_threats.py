@@ -252,13 +252,14 @@ def test_a_tuned_model_is_its_family_on_projected_columns(family, n):
     span = np.linalg.qr(threat.basis / scale[:, None])[0]
     projected = X / scale - X / scale @ span @ span.T
     peer = {
-        "ridge": Ridge(model.setting_),
-        "lasso": LassoLars(model.setting_),
-        "pls": PLSRegression(max(int(model.setting_), 1), scale=False),
+        "ridge": Ridge,
+        "lasso": LassoLars,
+        "pls": lambda count: PLSRegression(int(count), scale=False),
     }[family]
-    np.testing.assert_allclose(
-        model.predict(X), peer.fit(projected, y).predict(projected), atol=1e-6
-    )
+    used = model.shares_ > 0
+    fits = [peer(setting).fit(projected, y).predict(projected) for setting in model.settings_[used]]
+    np.testing.assert_allclose(model.predict(X), model.shares_[used] @ fits, atol=1e-5)
+    assert model.setting_ == model.settings_[model.cv_adversarial_risk_.argmin()]
     assert threat.max_shift(model.coef_) < 1e-10
 
 

@@ -32,6 +32,10 @@ from overparam.threat import Threat
 
 _MOST_COMPONENTS = 30
 """With more components, PLS is close to least squares, which has its own family."""
+_SHARPNESS = 0.25
+"""A setting's share falls as its risk to this power for each row: the root of its likelihood."""
+_LEAST_SHARE = 0.01
+"""A setting below this share of the best one changes little, and would make a lasso less sparse."""
 _LASSO_STEPS_PER_DECADE = 10
 """Neighbouring penalties then differ by a quarter, which folds cannot tell apart."""
 
@@ -62,13 +66,20 @@ def _search(
     data: TrainingSet,
     threat: Threat,
     folds: Callable[[], list[Fold]],
-) -> tuple[int, int, Array]:
-    """Return the positions of the best count and setting, and the risks at that count."""
+) -> tuple[int, Array, Array]:
+    """Return the best count, each setting's share in the model, and the risks at that count."""
     if len(path.grid) == 1:
-        return 0, 0, np.full((2, 1), np.nan)
+        return 0, np.ones(1), np.full((2, 1), np.nan)
     (found,) = cross_validate_paths(data, [path], threat, folds())
     row, best = divmod(int(found.best(TIED_RISK)[0]), len(path.grid))
-    return row, best, found.risks.reshape(2, len(path.counts), -1)[:, row]
+    own = slice(row * len(path.grid), (row + 1) * len(path.grid))
+    shares, worst = np.eye(1, len(path.grid), best)[0], found.relative[1, own]
+    if max(path.counts) and worst[best] > 0:
+        # Once the directions are out, no attack holds flexible fits back, and many settings tie.
+        # Their mean is then steadier than the best of them.
+        shares = np.minimum(worst[best] / worst, 1.0) ** (_SHARPNESS * len(data.y))
+        shares *= shares >= _LEAST_SHARE
+    return path.counts[row], shares / shares.sum(), found.risks[:, own]
 
 
 class TunedRegressor(LinearModel):
@@ -76,6 +87,7 @@ class TunedRegressor(LinearModel):
 
     If the threat has a basis, as a measured one or a drift does, its leading directions may be
     projected out of the columns first. How many, if any, is tuned together with the setting.
+    The model is then a weighted mean over the settings that do nearly as well as the best.
 
     Parameters
     ----------
@@ -100,6 +112,8 @@ class TunedRegressor(LinearModel):
         components; 0 if there is nothing to tune. Each target gets its own.
     n_projected_ : int or ndarray of shape (n_targets,)
         The number of directions that were projected out, and that the model is blind to.
+    shares_ : ndarray of shape ([n_targets,] n_settings)
+        The weight of each setting's fit in the model. Under a ball, ``setting_`` has it all.
     settings_, cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_settings)
         The settings tried, simplest model first, and their held-out mean squared errors, clean
         and in the worst case, with that many projected out. A lone setting has NaN.
@@ -166,18 +180,21 @@ class TunedRegressor(LinearModel):
             if self.family == "lasso" and len(counts) > 2:
                 # A lasso path costs ten of ridge, which needs much the same directions removed.
                 ridge = ProjectedPath(ridge_family, _ridge_grid(data), counts[1:], units)
-                counts = [0, ridge.counts[_search(ridge, data, threat, folds)[0]]]
+                counts = [0, _search(ridge, data, threat, folds)[0]]
             grid = grid_for(data)
             path = ProjectedPath(family, grid, counts, units)
-            row, best, risks = _search(path, data, threat, folds)
-            searches.append((float(grid[best]), counts[row], grid, *risks))
-            models.append(replace(path, grid=grid[[best]], counts=[counts[row]])(data, threat))
+            count, shares, risks = _search(path, data, threat, folds)
+            searches.append((float(grid[shares.argmax()]), count, grid, shares, *risks))
+            fits = replace(path, grid=grid[shares > 0], counts=[count])(data, threat)
+            models.append([shares[shares > 0] @ part for part in fits])
         self._store_searches(searches)
-        coefs, intercepts = map(np.concatenate, zip(*models, strict=True))
+        coefs, intercepts = map(np.array, zip(*models, strict=True))
         return coefs, intercepts
 
     def _fit_untuned(self, X: Array, Y: Array, scale: Array | None) -> tuple[Array, Array]:
-        self._store_searches([(0.0, 0, np.zeros(1), *np.full((2, 1), np.nan))] * Y.shape[1])
+        self._store_searches(
+            [(0.0, 0, np.zeros(1), np.ones(1), *np.full((2, 1), np.nan))] * Y.shape[1]
+        )
         if self.family == "mean":
             return np.zeros((Y.shape[1], X.shape[1])), centred(Y)[1]
         fit = solve_min_norm(X, Y, scale=scale)
@@ -189,6 +206,7 @@ class TunedRegressor(LinearModel):
             self.setting_,
             self.n_projected_,
             self.settings_,
+            self.shares_,
             self.cv_risk_,
             self.cv_adversarial_risk_,
         ) = found
