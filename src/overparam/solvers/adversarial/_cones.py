@@ -221,14 +221,12 @@ class EuclideanNorm(Cone):
         unit = typical / limit
         axis = value / 2 + unit * dual
         axis /= math.sqrt(axis.dot(axis)) or 1.0
-        along = np.array(
-            [[math.sqrt(value.dot(value))], [value.dot(axis)], [limit], [dual.dot(axis)]]
-        )
-        primal, slack = centred_parts(*along, unit, product * degree / 2)
-        (t, length), (limit, against) = (
-            _SUM_AND_DIFFERENCE.dot(primal[:, 0]),
-            _SUM_AND_DIFFERENCE.dot(slack[:, 0]) / 2,
-        )
+        # Along this axis the cone is one pair of positive parts.
+        along = [math.sqrt(value.dot(value)), value.dot(axis), limit, dual.dot(axis)]
+        size, signed, bound, gain = np.array(along)[:, None]
+        primal, slack = centred_parts(size, signed, bound, gain, unit, product * degree / 2)
+        t, length = _SUM_AND_DIFFERENCE.dot(primal[:, 0])
+        limit, against = _SUM_AND_DIFFERENCE.dot(slack[:, 0]) / 2
         self._flip = np.r_[1.0, -np.ones(len(value))]
         self._move_to(np.array([np.r_[t, length * axis], np.r_[limit, against * axis]]))
 
@@ -285,10 +283,8 @@ class EuclideanNorm(Cone):
         direction[0, 1:], direction[1, 0], direction[1, 1:] = d_value, d_limit, -d_dual
         most = 0.0
         for flipped, square, move in zip(self._flipped, self._squares, direction, strict=True):
-            slope, bend = (
-                float(flipped.dot(move)) / square,
-                float(move.dot(move * self._flip)) / square,
-            )
+            slope = float(flipped.dot(move)) / square
+            bend = float(move.dot(move * self._flip)) / square
             most = max(most, math.sqrt(max(slope * slope - bend, 0.0)) - slope)
         return most
 

@@ -53,11 +53,10 @@ class SumProblem:
 
     def with_zeros(self, fit: SumFit, tol: float, is_sparse: bool) -> SumFit | None:
         """Return a certified fit that is zero, or has zeros for its vanishing coefficients."""
-        zero, duals = self.rows.zero_fit, (fit.dual, fit.shares)
-        if zero.objective <= fit.objective * (1 + tol):
-            found = self.certify(fit.penalty, zero.coef, zero.free_coef, *duals)
-            if found.gap <= tol:
-                return found
+        duals = fit.dual, fit.shares
+        may_be_zero = self.rows.zero_fit.objective <= fit.objective * (1 + tol)
+        if may_be_zero and (found := self.certify_zero(fit.penalty, *duals)).gap <= tol:
+            return found
         for share in _VANISHING_SHARES if is_sparse else ():
             kept = np.abs(fit.coef) > share * np.abs(fit.coef).max()
             coef, free_coef = fit.coef * kept, fit.free_coef
@@ -83,6 +82,11 @@ class SumProblem:
         bound = rows.lower_bound(dual, penalty.gauge(dual @ rows.X, shares), float(dual @ rows.y))
         gap = rows.relative_gap(objective, bound)
         return SumFit(penalty, coef, free_coef, residual, worst, dual, shares, objective, gap)
+
+    def certify_zero(self, penalty: Penalty, dual: Array, shares: Array) -> SumFit:
+        """Measure the fit without attacked features."""
+        zero = self.rows.zero_fit
+        return self.certify(penalty, zero.coef, zero.free_coef, dual, shares)
 
     def lag(self, values: Array, duals: Array) -> Lag:
         """Return what the cones' values and duals lack to be those of one model."""

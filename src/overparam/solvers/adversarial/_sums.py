@@ -57,10 +57,7 @@ def minimise_sum(
     shares = np.zeros(len(problem.order) - len(zero.dual)) if start is None else start.shares
     with np.errstate(all="ignore"):
         if start is None or not start.coef.any():
-            start, best = (
-                None,
-                problem.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares),
-            )
+            start, best = None, problem.certify_zero(penalty, zero.dual, shares)
             if best.gap <= tol:
                 return best, solver, taken
         for name, fit in islice(_methods(problem, penalty, tol, start), max_iter):
@@ -69,9 +66,7 @@ def minimise_sum(
                 best, solver = fit, name if fit.coef.any() else "zero"
                 if fit.gap <= tol:
                     break
-        if best is None:
-            best = problem.certify(penalty, zero.coef, zero.free_coef, zero.dual, shares)
-    return best, solver, taken
+        return best or problem.certify_zero(penalty, zero.dual, shares), solver, taken
 
 
 def _methods(problem: SumProblem, penalty: Penalty, tol: float, start: SumFit | None) -> Steps:
@@ -115,8 +110,7 @@ class _Iterate:
         else:
             residual, values, gap = start.residual, penalty.entries(start.coef), _WARM_GAP
             shift = penalty.h(start.coef)
-            before = start.worst
-            worst = np.abs(residual) + shift * exposure
+            before, worst = start.worst, np.abs(residual) + shift * exposure
             dual = start.dual * worst / (before + 1e-300)
             shares = start.shares * float(exposure @ worst / (exposure @ before))
             for term, old in zip(terms, start.penalty.terms, strict=True):
@@ -130,16 +124,12 @@ class _Iterate:
         self.rows = Rows(residual, dual, worst, exposure, product)
         self.cones: list[Cone] = [self.rows]
         for term, degree in zip(terms, degrees, strict=True):
-            point = (
-                values[term.entries],
-                shares[term.entries],
-                term.radius * lam,
-                shift / term.radius,
-            )
+            own, radius = term.entries, term.radius
+            point = values[own], shares[own], radius * lam, shift / radius
             self.cones.append(
-                EuclideanNorm(term.radius, *point, product, degree)
+                EuclideanNorm(radius, *point, product, degree)
                 if term.p == 2
-                else LinkedNorm(term.p, term.radius, *point, product)
+                else LinkedNorm(term.p, radius, *point, product)
             )
         ends = np.cumsum([0, *(len(cone.value) for cone in self.cones)]).tolist()
         self.slices = [slice(*pair) for pair in pairwise(ends)]
@@ -148,11 +138,8 @@ class _Iterate:
 
     def steps(self, tol: float) -> Steps:
         """Step until rounding stops the method. The first fit within ``tol`` is final."""
-        problem, is_fine, is_plain = (
-            self.problem,
-            tol <= _FINE_GAP,
-            self.algebra is Algebra.CHOLESKY,
-        )
+        problem, is_fine = self.problem, tol <= _FINE_GAP
+        is_plain = self.algebra is Algebra.CHOLESKY
         is_sparse = is_fine and any(term.q == 1 for term in self.penalty.terms)
         name, spare_steps = "cones" if is_plain else "cones-qr", _STEPS_FOR_ZEROS * is_sparse
         handover, last = _HANDOVER_GAPS
@@ -171,7 +158,7 @@ class _Iterate:
                 if fit is None and (spare_steps := spare_steps - 1) < 0:
                     break
             yield name, fit
-            if is_plain and problem.is_euclidean and last < handover > self.estimated_gap:
+            if is_plain and problem.is_euclidean and handover > max(last, self.estimated_gap):
                 handover = self.estimated_gap / 10
                 yield from _newton(problem, self.penalty, tol, self._certify())
         yield name, certified or self._certify()
@@ -218,11 +205,10 @@ class _NewtonSystem:
         inputs, outputs = np.zeros((2, count + 2, len(state.values)))
         direct, self._weights = np.zeros((count + 1, count + 1)), np.empty(len(state.values))
         for k, (cone, own) in self._pieces:
-            radius = cone.radius
-            self._weights[own], (inputs[k, own], by_limit), outputs[k, own], ((a, b), (c, d)) = (
-                cone.linearise(radius * lam)
-            )
-            inputs[count, own] = radius * by_limit
+            radius, found = cone.radius, cone.linearise(cone.radius * lam)
+            self._weights[own], outputs[k, own] = found.weights, found.output
+            inputs[k, own], inputs[count, own] = found.inputs[0], radius * found.inputs[1]
+            (a, b), (c, d) = found.direct.tolist()
             direct[k, k], direct[k, count], direct[count, k] = a, radius * b, radius * c
             direct[count, count] += radius * radius * d
         self._coupling = _Coupling(state.problem, self._weights, state.algebra)
@@ -230,12 +216,8 @@ class _NewtonSystem:
         inputs[-1], self._errors = self._aim(None)
         solved = self._coupling.solve(inputs, self._lag)
         self._base, self._d_dual = inputs[-1], solved[-1]
-        self._inputs, self._outputs, self._direct, self._units = (
-            inputs[:-1],
-            outputs[:-1],
-            direct,
-            solved[:-1],
-        )
+        self._inputs, self._outputs = inputs[:-1], outputs[:-1]
+        self._direct, self._units = direct, solved[:-1]
         self._factor = lapack.dgetrf(direct + self._outputs.dot(self._units.T))[:2]
 
     def predict(self) -> float:
