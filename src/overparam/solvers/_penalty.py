@@ -228,7 +228,7 @@ def _norms(threat: Threat, n_features: int) -> tuple[list[_Norm], Indices]:
     for index in range(len(norms)):
         norm = norms[index]
         limit = threat.parts[norm.part].max_features
-        count = np.count_nonzero(norm.gains) if norm.gains.ndim == 1 else len(norm.gains)
+        count = int(np.count_nonzero(norm.gains)) if norm.gains.ndim == 1 else len(norm.gains)
         if limit is None or limit >= count or norm.p == 1:
             continue
         if norm.gains.ndim == 1:
@@ -249,7 +249,7 @@ def _with_copies(norm: _Norm, columns: Indices) -> _Norm:
     gains = norm.gains
     added = gains[..., columns] * (columns >= 0)
     if gains.ndim == 1 and added.any():
-        _require_room(np.count_nonzero(gains), len(gains))
+        _require_room(int(np.count_nonzero(gains)), len(gains))
         return _with_copies(norm._replace(gains=np.diag(gains)[gains > 0]), columns)
     return norm._replace(gains=np.concatenate([gains, added], axis=-1))
 
@@ -266,7 +266,7 @@ def _symmetric_parts(threat: Threat, n_features: int) -> Iterator[_Norm]:
             gains = part.push_forward(np.eye(part.basis.shape[1]))
             gains = gains[gains.any(axis=1)]
             if part.p == 2 and part.max_features is None and len(gains) > n_features:
-                gains = np.linalg.qr(gains, mode="r")
+                gains = linalg.qr(gains, mode="r")[0]
                 gains = gains[gains.any(axis=1)]
         if gains.any():
             # On a single direction all norms are one, and l2 has the fastest method.

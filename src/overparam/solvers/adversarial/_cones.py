@@ -78,6 +78,8 @@ class Entrywise(Cone):
 
     _error: float
     """What the own equation lacks before the step."""
+    _d_primal: Array
+    _d_slack: Array
 
     def _move_to(self, primal: Array, slack: Array) -> None:
         self.primal, self.slack = primal, slack
@@ -85,8 +87,8 @@ class Entrywise(Cone):
         self.bound, self.dual = (slack[0] + slack[1]) / 2, (slack[1] - slack[0]) / 2
         self.complementarity = float(np.vdot(primal, slack))
 
-    def _eliminate(self, link: _Link, on_bound: Array | None, on_size: Array | None) -> Linearised:
-        """Express the step by ``d_dual``. The own equation weighs ``d_bound`` or ``d_size``."""
+    def _eliminate(self, link: _Link, gradient: Array, by_size: bool) -> Linearised:
+        """Express the step by ``d_dual``. The own equation weighs the sizes, or the bounds."""
         alpha, beta, forcing = link
         self._ratio = plus, minus = self.primal / self.slack
         total, self._difference = plus + minus, plus - minus
@@ -96,13 +98,13 @@ class Entrywise(Cone):
         # This is total - coupling * difference, in a form that does not cancel.
         weights = (alpha * total + 4 * beta * plus * minus) * inverse
         direct = np.zeros((2, 2))
-        self._on_size = on_size
-        if on_size is None:
-            self._on_bound = on_bound
-            output = on_bound * self._coupling
+        self._on_size = gradient if by_size else None
+        if not by_size:
+            self._on_bound = gradient
+            output = gradient * self._coupling
         else:
-            self._on_bound = -on_size * total
-            output = on_size * self._difference * (alpha * inverse)
+            self._on_bound = -gradient * total
+            output = gradient * self._difference * (alpha * inverse)
         direct[0] = self._forced[1:].dot(self._on_bound)
         return Linearised(weights, self._forced[1:] * -self._difference, output, direct)
 
@@ -147,7 +149,7 @@ class Rows(Entrywise):
         forcing = np.zeros((3, len(self.size)))
         forcing[0], forcing[1] = self.size + self.shift * self.exposure - self.bound, self.exposure
         self._error = 0.0
-        found = self._eliminate(_Link(1.0, 1.0, forcing), self.exposure, None)
+        found = self._eliminate(_Link(1.0, 1.0, forcing), self.exposure, by_size=False)
         found.direct[0, 1] = found.direct[1, 0] = -1.0
         return found
 
@@ -184,7 +186,7 @@ class LinkedNorm(Entrywise):
             slope = (q - 1) * limit * gradient
             forcing = np.array([limit * gradient - bound, slope / -t, gradient])
             self._error = 0.0
-            found = self._eliminate(_Link(1.0, slope / size, forcing), None, gradient)
+            found = self._eliminate(_Link(1.0, slope / size, forcing), gradient, by_size=True)
             found.direct[0, 0] -= 1
         else:
             norm = float(lp_norm(bound, p))
@@ -193,7 +195,7 @@ class LinkedNorm(Entrywise):
             lag = size - t * gradient + slope * (limit / norm - 1)
             self._error = norm - limit
             forcing = np.array([lag, -gradient, slope / norm])
-            found = self._eliminate(_Link(slope / bound, 1.0, forcing), gradient, None)
+            found = self._eliminate(_Link(slope / bound, 1.0, forcing), gradient, by_size=False)
             found.direct[0, 1] -= 1
         found.direct[1, 0] = 1.0
         return found
