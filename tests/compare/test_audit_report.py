@@ -83,6 +83,24 @@ def test_a_given_threat_is_not_called_an_assumption(cli, train):
     assert "assumption" not in page_text()
 
 
+def test_the_expected_error_is_that_on_the_second_instrument(cli):
+    def remeasured(frame, seed):
+        noise = np.random.default_rng(seed).normal(0, 0.02, (len(frame), len(WAVELENGTHS)))
+        return frame.iloc[:, :-3] + noise
+
+    train, new = spectra(150, seed=0), spectra(2000, seed=1)
+    train.to_csv("train.csv", index=False)
+    remeasured(train, seed=2).to_csv("again.csv", index=False)
+    # With a test file, the fit that is assessed is the one that is saved.
+    spectra(600, seed=4).to_csv("test.csv", index=False)
+    options = ("--remeasured", "again.csv", "--test", "test.csv", "--jobs", 1)
+    (model,) = audit(cli, "--model", "ordinary-pls", *options)["models"]
+    expected = float(re.search(r"expect about (\d+\.\d+)", page_text())[1])
+    errors = op.load("out/model.json").predict(remeasured(new, seed=3)) - new.fat
+    assert expected == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.12)
+    assert 1.1 * model["rmse"] < expected < model["adversarial_rmse"] / 1.1
+
+
 def test_each_target_gets_the_verdict_that_it_would_get_alone(cli, train):
     options = ("--model", "mean", "--model", "ridge", *QUICK)
     both = audit(cli, *options, targets=("fat", "noise"))

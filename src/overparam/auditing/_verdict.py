@@ -125,7 +125,7 @@ class _Words:
             yield f"but that model's worst case is {self._worst(sharpest)}."
             if 0 < (share := (radii.break_even(sharpest) or 0) / radii.radius) < 1:
                 yield f"The {sharpest} model does better than {judged.loss.baseline_label} only if"
-                yield f"input errors stay within {format_number(100 * share, 2)}% of those assumed."
+                yield f"input errors stay within {format_number(100 * share, 2)}% of this threat."
 
     def _alike(self, model: str, others: Sequence[str]) -> Iterator[str]:
         if others:

@@ -148,6 +148,18 @@ class Finding:
         return attained if attained == bound else f"{attained} to {bound}"
 
     @property
+    def remeasured_rmse(self) -> float | None:
+        """The featured model's error on rows that are measured again, if that is the whole threat.
+
+        A worst case adds the shift of the prediction to its error. By chance their squares add.
+        """
+        comparison, errors = self.comparison, self.comparison.errors[self.featured]
+        is_measured = all(part.n_measured for part in comparison.threat.parts)
+        if self.classes or not is_measured or errors.unit_shift is None:
+            return None
+        return math.sqrt(np.mean(np.hypot(errors.clean, errors.worst - errors.clean) ** 2))
+
+    @property
     def evidence(self) -> str:
         """A sentence on how well the worst cases are known, and for which threat."""
         kinds, words = self._figures["evidence"], self.threat.words

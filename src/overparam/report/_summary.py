@@ -54,6 +54,8 @@ def _errors(finding: Finding) -> Iterator[str]:
             return
         yield f"The closest model, {name}, has {clean} on clean inputs."
     yield f"With {finding.threat.words}, the worst case is {finding.worst_error(name)}."
+    if (expected := finding.remeasured_rmse) is not None:
+        yield f"If those differences fall at random, expect about {format_number(expected, 2)}."
     if finding.has_model:
         yield f"Predicting {baseline} gives {finding.baseline_error}."
         if not comparison.beats_baseline:
@@ -82,8 +84,6 @@ def _assumption(finding: Finding) -> Iterator[str]:
     if comparison.threat.is_zero:
         return
     yield _ORIGINS[origin]
-    if comparison.unseen_measurements:
-        yield "Each model was scored on measurements that its training had not used."
     if comparison.advice_radii is not None:
         low, high = comparison.advice_radii
         yield f"The advice holds for {finding.radius_range(low, high)},"
