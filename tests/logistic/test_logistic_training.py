@@ -153,12 +153,12 @@ def test_linf_fits_have_the_zeros_of_the_optimum(extra):
     assert np.array_equal(coef != 0, np.abs(cvxpy_fit(X, signs, threat)[0]) > 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(400, 180), (250, 300)])
-@pytest.mark.parametrize("p", [2, np.inf])
-def test_large_fits_meet_the_conditions_of_optimality(shape, p):
+@pytest.mark.parametrize("shape", [(400, 180), (300, 400)])
+@pytest.mark.parametrize(("p", "share"), [(2, 0.02), (2, 0.5), (np.inf, 0.02)])
+def test_large_fits_meet_the_conditions_of_optimality(shape, p, share):
     X, signs = two_classes(*shape)
     X[1], signs[1] = X[0], -signs[0]
-    threat = Threat(p, 0.02 * zero_radius(X, signs, p))
+    threat = Threat(p, share * zero_radius(X, signs, p))
     model = AdversarialClassifier(threat=threat).fit(X, signs)
     coef = model.coef_[0]
     dual = 1 / (1 + np.exp(signs * model.decision_function(X) - threat.max_shift(coef)))

@@ -8,10 +8,12 @@ of optimality exactly, so the gap that it proves falls with the square of the st
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
+from scipy.sparse.linalg import LinearOperator, cg
 
 from overparam._typing import Array, Indices
 from overparam.solvers._linear_systems import add_to_diagonal, cholesky_solve, jittered_cholesky
@@ -31,6 +33,11 @@ _SUFFICIENT_FALL = 0.01
 """The share of the promised fall that a step must deliver."""
 _VISIBLE_FALL = 1e-13
 """A smaller share of the objective is lost in its rounding."""
+_COLUMNS_PER_ITERATION, _FEWEST_ITERATIONS = 7, 40
+"""A Hessian costs as much as one iteration of conjugate gradients for so many columns. A step
+takes about 10 on well-spread columns, so they are not worth trying where that pays for few."""
+_ITERATIVE_ACCURACY = (1e-7, 0.03)
+"""Between these, a step is solved as closely as the last one promised to come."""
 _HALVINGS = 40
 _FIRST_COLUMNS = 16
 """So many columns may enter at once, or as many as are in use."""
@@ -57,6 +64,11 @@ def newton_steps(
     problem: LogisticProblem, q: float, radius: float, alpha: float, start: Plane
 ) -> Steps:
     """Yield the iterates for q = 1 or 2. For q = 2 and a radius, ``start`` must beat zero."""
+    iterations = min(problem.X.shape) // _COLUMNS_PER_ITERATION
+    if q == 2 and iterations >= _FEWEST_ITERATIONS:
+        # Where conjugate gradients give up, factorisations go on from their last iterate.
+        for point in _steps(problem, q, radius, alpha, start, iterations):
+            yield (start := point)
     if q == 1 or problem.X.shape[1] <= len(problem.X):
         yield from _steps(problem, q, radius, alpha, start)
         return
@@ -69,8 +81,15 @@ def newton_steps(
         yield point._replace(coef=weights @ problem.X, free_coef=point.free_coef + lifted)
 
 
-def _steps(problem: LogisticProblem, q: float, radius: float, alpha: float, start: Plane) -> Steps:
-    """Do `newton_steps` on the columns themselves.
+def _steps(
+    problem: LogisticProblem,
+    q: float,
+    radius: float,
+    alpha: float,
+    start: Plane,
+    iterations: int = 0,
+) -> Steps:
+    """Do `newton_steps` on the columns themselves; with ``iterations``, by conjugate gradients.
 
     For q = 1, fixed signs leave a smooth problem with bounds. A step solves its quadratic model on
     the columns in use and on those that most want to enter.
@@ -100,15 +119,23 @@ def _steps(problem: LogisticProblem, q: float, radius: float, alpha: float, star
         else:
             columns, current, slope = X, coef, coef / (norm or 1.0)
         force = np.concatenate([pull @ free, correlation[chosen] - price * slope])
-        precision = problem.precision(columns.shape) if is_rough else np.float64
-        hessian = _hessian(columns, border, curvature, radius * slope, precision)
-        if q == 1:
-            step = _bounded_step(hessian, force, current, slope)
+        bend = radius * float(dual.sum()) / norm if radius and q == 2 else 0.0
+        if iterations:
+            product = partial(_hessian_times, X, border, curvature, slope, radius, bend, alpha)
+            operator = LinearOperator((len(force),) * 2, product, dtype=np.float64)
+            accuracy = np.clip(promise / value, *_ITERATIVE_ACCURACY)
+            step, is_unfinished = cg(operator, force, rtol=accuracy, maxiter=iterations)
+            if is_unfinished:
+                return
         else:
-            bend = radius and radius * float(dual.sum()) / norm
-            hessian[k:, k:] -= np.dot(bend * slope[:, None], slope[None])
-            hessian.flat[k * (len(force) + 1) :: len(force) + 1] += alpha + bend
-            step = cholesky_solve(jittered_cholesky(hessian), force)
+            precision = problem.precision(columns.shape) if is_rough else np.float64
+            hessian = _hessian(columns, border, curvature, radius * slope, precision)
+            if q == 1:
+                step = _bounded_step(hessian, force, current, slope)
+            else:
+                hessian[k:, k:] -= np.dot(bend * slope[:, None], slope[None])
+                hessian.flat[k * (len(force) + 1) :: len(force) + 1] += alpha + bend
+                step = cholesky_solve(jittered_cholesky(hessian), force)
         moved = signs * (columns @ step[k:] + free @ step[:k])
         promise, last = float(force @ step), promise
         is_rough &= _SINGLE_PROMISE * value < promise < last / 2
@@ -158,6 +185,25 @@ def _hessian(X: Array, border: Array, curvature: Array, slope: Array, precision:
     hessian += gram[:-1, :-1]
     add_to_diagonal(hessian, _DAMPING * gram.diagonal()[:-1].astype(np.float64) + LEAST_CURVATURE)
     return hessian
+
+
+def _hessian_times(
+    X: Array,
+    border: Array,
+    curvature: Array,
+    slope: Array,
+    radius: float,
+    bend: float,
+    alpha: float,
+    vector: Array,
+) -> Array:
+    """Return the whole objective's Hessian for q = 2 times a vector, without forming it."""
+    k = border.shape[1] - 1
+    coef, growth = vector[k:], float(slope @ vector[k:])
+    pull = curvature * (X @ coef + border @ np.append(vector[:k], -radius * growth))
+    along = pull @ border
+    on_coef = pull @ X + (alpha + bend) * coef - (radius * along[-1] + bend * growth) * slope
+    return np.concatenate([along[:-1], on_coef])
 
 
 def _working_set(coef: Array, excess: Array, n_rows: int) -> Indices:
