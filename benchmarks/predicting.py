@@ -199,25 +199,27 @@ def bench_second_instrument() -> Iterator[Row]:
         for k in (1, 2, 3)
     ]
     folds, found = list(KFold(4, shuffle=True, random_state=1).split(y)), []
+    models = ("pls", "ridge", "ordinary-pls")
     for number, (first, second) in enumerate(permutations(spectra, 2)):
         train, test = folds[number % len(folds)]
         with tempfile.TemporaryDirectory() as name:
             data, pairs, out = (Path(name) / file for file in ("a.csv", "b.csv", "audit"))
             first.assign(y=y).iloc[train].to_csv(data)
             second.iloc[train[:10]].to_csv(pairs)
-            options = "--target", "y", "--index", "sample", "--repeats", 1, "--jobs", 1
+            options = ["--target=y", "--repeats=1", "--jobs=1", *(f"--model={m}" for m in models)]
             _run("audit", data, "--remeasured", pairs, "--out", out, *options)
             model = op.load(out / "model.json")
 
-        rows = model.predict_table(second.iloc[test]).table
-        inside = (rows["lower"] <= y[test]) & (y[test] <= rows["upper"])
-        found.append([inside.mean(), rows["unusual"].mean()])
-    inside, flagged = np.mean(found, axis=0)
+        for each in (None, "ordinary-pls"):
+            rows = model.predict_table(second.iloc[test], model=each).table
+            inside = (rows["lower"] <= y[test]) & (y[test] <= rows["upper"])
+            found.append([inside.mean(), rows["unusual"].mean()])
+    (inside, flagged), (ordinary, _) = np.reshape(found, (-1, 2, 2)).mean(axis=0)
     yield Row(
         "Coverage on corn's second instrument, 10 pairs (6 pairs of instruments, 20 samples each)",
-        f"{inside:.1%}; {flagged:.1%} flagged as unusual",
+        f"{inside:.1%} recommended, {ordinary:.1%} ordinary PLS; {flagged:.1%} flagged as unusual",
         f"at least {LEAST_COVERAGE:.0%}",
-        inside >= LEAST_COVERAGE,
+        min(inside, ordinary) >= LEAST_COVERAGE,
     )
 
 

@@ -6,7 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import overparam as op
-from benchmarks.predicting import alarms, coverage, gaussian, grouped, markers, spectra, trained
+from benchmarks.predicting import (
+    alarms,
+    coverage,
+    gaussian,
+    grouped,
+    markers,
+    set_coverage,
+    spectra,
+    trained,
+)
 from overparam.saved._conformal import Calibration, units_needed
 
 
@@ -47,6 +56,14 @@ def test_one_large_group_neither_hides_nor_is_hidden():
 def test_intervals_cover_clean_and_attacked_rows(case, options):
     ((clean, attacked),) = coverage(*case, **options).values()
     assert clean >= attacked >= 0.93
+
+
+def test_sets_cover_clean_and_attacked_rows_and_rule_classes_out():
+    found = set_coverage(300, 4, 3, ["majority", "pls"], 4, distance=3, radius=0.2)
+    assert found["majority"].tolist() == [1, 1, 3]
+    clean, attacked, size = found["pls"]
+    assert clean > attacked >= 0.93
+    assert size < 2
 
 
 def test_intervals_are_no_wider_than_the_threat_and_the_noise_require():

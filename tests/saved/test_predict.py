@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 
 import overparam as op
 from benchmarks.predicting import spectra
 from overparam.cli import main
+from overparam.saved._classes import probabilities
 
 FEATURES = ["heat", "flow", "site"]
 RELEASED = Path(__file__).parents[1] / "released" / "0.1"
@@ -184,6 +186,52 @@ def test_preprocessing_is_applied_to_new_spectra(cli):
     assert_allclose(table.prediction, [*expected, np.nan], rtol=1e-6)
     assert table.unusual.iloc[-1]
     assert "flat spectrum" in notes
+
+
+@pytest.mark.parametrize("cuts", [[30], [29, 31]])
+def test_classes_come_with_probabilities_and_sets(cli, cuts):
+    frame = plant(260, 0).drop(columns=["site", "salt"])
+    classes = ["=low", "mid", "top"][: len(cuts) + 1]
+    frame["oil"] = np.array(classes)[np.digitize(frame.heat / 10 + frame.flow, cuts)]
+    frame[:100].to_csv("train.csv")
+    frame[100:].to_csv("new.csv")
+    options = "--target oil --model ridge --cv 3 --repeats 1 --jobs 1 --out kinds"
+    assert cli("audit", "train.csv", *options.split()).status == 0
+    table, notes = predict(cli, "kinds", "new.csv")
+    assert list(table) == [
+        "prediction",
+        *(f"probability_{c}" for c in classes),
+        "possible",
+        "unusual",
+    ]
+    model, new = op.load("kinds/model.json"), frame[100:]
+    answers, sets = model.predict(new), model.predict_set(new)
+    assert table.prediction.tolist() == [label.replace("=", "'=") for label in answers]
+    assert table.possible.str.count(r"\|").tolist() == (sets.sum(axis=1) - 1).tolist()
+    assert_allclose(table.filter(like="probability"), model.predict_proba(new), atol=1e-12)
+    assert (wrong := np.mean(answers != new.oil)) < 0.15
+    assert f"error rate {wrong:.1%}" in notes
+    assert model.predict(new.assign(flow=np.nan), missing="drop").tolist() == [None] * len(new)
+    with pytest.raises(ValueError, match="use predict_set"):
+        model.predict_interval(new)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_probabilities_are_those_of_the_estimators(n_classes):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    y = np.argsort(np.argsort(X.sum(axis=1))) * n_classes // 40
+    forest = RandomForestClassifier(5, random_state=0).fit(X, y)
+    shares = forest.predict_proba(X)
+    boosting = GradientBoostingClassifier(n_estimators=5).fit(X, y)
+    linear = op.AdversarialClassifier(radius=0.3).fit(X, y)
+    for model, scores, link in (
+        (forest, np.diff(shares) if n_classes == 2 else shares, "shares"),
+        (boosting, boosting.decision_function(X), "softmax"),
+        (linear, linear.decision_function(X), "logistic"),
+    ):
+        assert_allclose(
+            probabilities(scores.reshape(40, -1), link), model.predict_proba(X), atol=1e-12
+        )
 
 
 def test_the_advice_for_an_audit_of_the_first_release_works(cli):

@@ -33,9 +33,12 @@ _CHECKED_ROWS = 8
 """A wrong slope shows at any row, so a few are enough to check a form."""
 _NEARLY_INTERPOLATES = 1 / 3
 """The ratio of the errors on training rows and on held-out rows, below which a fit may be wild."""
+_FAR_WIDER = 3
+"""With more columns for each row, a fit is far from the interpolation threshold."""
 _LEAST_TEST_SHARE = 0.1
 """Folds that leave out less are wild or tame all together, so they cannot calibrate such a fit."""
 _HOPELESS = 1e300
+"""Stands for infinity, which JSON lacks."""
 _ROUNDING = 1e-12
 """Of the largest target. Without noise, errors are rounding, which another row does not repeat."""
 
@@ -185,7 +188,8 @@ def _regressor(
     # With a test file, the fit that was assessed is the final one.
     is_new = comparison.rows.max() < len(y) and isinstance(fit.form, StoredAffine)
     held_out = np.sqrt(np.mean(comparison.errors[name].clean ** 2))
-    if is_new and np.std(y - fit.predict(table.X)[:, 0]) < _NEARLY_INTERPOLATES * held_out:
+    fits_closely = np.std(y - fit.predict(table.X)[:, 0]) < _NEARLY_INTERPOLATES * held_out
+    if is_new and fits_closely and np.count_nonzero(table.deviations) <= _FAR_WIDER * len(y):
         if comparison.plan.overlap < _LEAST_TEST_SHARE:
             folds, bundles = Folds(order="shuffled"), comparison.plan.dependence.bundles
             threat = comparison.threat

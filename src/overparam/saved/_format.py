@@ -82,7 +82,8 @@ class StoredFit(FilePart, frozen=True):
     def predict(self, X: Array) -> Array:
         """Return the outputs, with NaN for a row that has a gap or that the steps cannot take."""
         blocks = slices(len(X), 1 + BLOCK_ENTRIES // X.shape[1])
-        return np.vstack([self._predict_block(X[rows]) for rows in blocks])
+        # In one memory order, the last digit does not depend on the order of a file's columns.
+        return np.vstack([self._predict_block(np.ascontiguousarray(X[rows])) for rows in blocks])
 
     def _predict_block(self, X: Array) -> Array:
         with np.errstate(all="ignore"):
