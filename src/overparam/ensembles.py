@@ -90,7 +90,7 @@ class _DepthSearch(BaseEstimator):
             model.trees_ = self._grow(X[train], y[train], depth, _TUNING_TREES, seed)[0]
             errors, worst = model.predict(X[test]) - y[test], -score(model, X[test], y[test])
             if is_classifier(self):
-                totals += np.count_nonzero(errors), len(test) * worst
+                totals += float(np.count_nonzero(errors)), len(test) * worst
             else:
                 totals += errors @ errors, len(test) * worst**2
             n_scored += len(test)
