@@ -81,6 +81,13 @@ def test_a_ball_through_a_filter(derivative, p):
         assert_optimal(X @ matrix.T, y, threat.through(matrix))
 
 
+def test_rows_that_a_basis_makes_equal_are_not_told_apart_by_rounding():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(57, 57)).cumsum(axis=1).cumsum(axis=1), rng.normal(size=57)
+    threat = op.Threat(2, 1.0, basis=(X[1:6] - X[0]).T)
+    assert_optimal(X, y, threat, sample_weight=1.0 * (np.arange(57) < 46))
+
+
 def test_a_large_sum_gives_exactly_zero():
     X, y, _, pairs = spectra(0)
     radius = 0.999 * op.zero_radius(X, y, 2)

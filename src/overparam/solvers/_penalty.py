@@ -141,14 +141,16 @@ class Penalty:
         sizes = (float(lp_norm(split[term.entries], term.p)) / term.radius for term in self.terms)
         return max(sizes, default=0.0)
 
-    def columns(self, X: Array, fit_intercept: bool) -> Columns:
+    def columns(self, X: Array, fit_intercept: bool, weights: Array | None = None) -> Columns:
         """Return the table to fit, whose columns of scale 0 are unpenalised."""
         if len(self._sources) > self._n_features:
             X = np.column_stack([X, np.zeros(len(X))])[:, self._sources]
         if not self._open.any():
             return Columns(X, self._scale, np.empty((0, 0)))
         kept, added = self._eliminated(X)
-        directions = self._free_directions(X[:, self._open], fit_intercept)
+        # Only here is it known what is rounding, so the free columns must come out independent.
+        counted = X if weights is None else X[weights > 0]
+        directions = self._free_directions(counted[:, self._open], fit_intercept)
         closed = ~self._open
         return Columns(
             np.hstack([kept[:, closed], added, X[:, self._open] @ directions.T]),

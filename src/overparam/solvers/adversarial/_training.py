@@ -138,7 +138,7 @@ class ThreatTraining:
     def __init__(
         self, X: Array, y: Array, weights: Array | None, penalty: Penalty, fit_intercept: bool
     ) -> None:
-        self._columns = penalty.columns(X, check_flag(fit_intercept, "fit_intercept"))
+        self._columns = penalty.columns(X, check_flag(fit_intercept, "fit_intercept"), weights)
         p = penalty.terms[0].p if penalty.terms else 2.0
         settings = Settings(p, self._columns.scale, fit_intercept)
         self.penalty, self.data = penalty, TrainingSet(self._columns.X, y, weights, settings)
