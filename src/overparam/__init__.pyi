@@ -12,6 +12,7 @@ from .auditing import leave_one_out as leave_one_out
 from .auditing import leave_one_out_path as leave_one_out_path
 from .auditing import scorer as scorer
 from .dynamics import NARX as NARX
+from .dynamics import NARXCV as NARXCV
 from .dynamics import DivergenceWarning as DivergenceWarning
 from .dynamics import NARXAudit as NARXAudit
 from .dynamics import NARXCurve as NARXCurve

@@ -1,4 +1,5 @@
 from ._chen import chen_system as chen_system
+from ._cv import NARXCV as NARXCV
 from ._experiment import RecordSplit as RecordSplit
 from ._experiment import split_records as split_records
 from ._narx import NARX as NARX

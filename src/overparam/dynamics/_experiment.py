@@ -18,6 +18,7 @@ from overparam._typing import Array, Estimator, Mask, MatrixLike
 from overparam.dynamics._attack import Effort, attack_records, pooled_risk
 from overparam.dynamics._narx import NARX
 from overparam.dynamics._signals import (
+    InputLagSpec,
     LagSpec,
     Record,
     Recording,
@@ -63,7 +64,7 @@ class RecordSplit:
 
 
 def split_records(
-    u: Signals, y: Signals, y_lags: LagSpec, u_lags: LagSpec, test: Any, test_size: float
+    u: Signals, y: Signals, y_lags: LagSpec, u_lags: InputLagSpec, test: Any, test_size: float
 ) -> RecordSplit:
     """Return the records that `narx_sweep` uses with these arguments.
 
@@ -185,7 +186,7 @@ class NARXExperiment(Experiment):
             "outputs": list(layout.outputs.labels("y")),
             "n_samples": split.n_samples,
             "y_lags": list(layout.lags.y),
-            "u_lags": list(layout.lags.u),
+            "u_lags": layout.lags.u_spec,
             "data_digest": fingerprint(signals),
             "sizes": self._counts,
             "threshold": self.threshold,
@@ -211,7 +212,9 @@ class NARXExperiment(Experiment):
         regressor, layout = self._regressor(n_features, self._seed(repeat)), self.split.layout
         if self.standardize:
             regressor = make_pipeline(SpreadScaler(), regressor)
-        return NARX(regressor, layout.lags.y, layout.lags.u)._fit_records(layout, self.split.train)
+        return NARX(regressor, layout.lags.y, layout.lags.u_spec)._fit_records(
+            layout, self.split.train
+        )
 
     def simulation(self, n_features: int, repeat: int) -> pd.DataFrame:
         """Return the free runs of one `model` and of the linear one, a row for each test value."""

@@ -19,6 +19,7 @@ from overparam._typing import Array, Estimator
 from overparam._validation import check_count, check_flag, check_number
 from overparam.dynamics._attack import Effort, attack_records, fit_threat, pooled_risk
 from overparam.dynamics._signals import (
+    InputLagSpec,
     LagSpec,
     Record,
     Recording,
@@ -136,8 +137,9 @@ class NARX(BaseEstimator):
         least squares, which gives a linear ARX model.
     y_lags : int or sequence of int, default=2
         A number n stands for the lags 1 to n; 0 gives a model without feedback.
-    u_lags : int or sequence of int, default=2
-        Likewise. A sequence may hold 0, for an input that acts at once.
+    u_lags : int, sequence of int, or one of those for each input, default=2
+        Likewise. A sequence may hold 0, for an input that acts at once. Lags that differ between
+        inputs are a list of sequences, or a mapping from each input's name or position.
     divergence : float, default=1000
         A simulation has diverged once an output is this many times further from the middle of
         the training outputs than any of them. A larger input or initial output widens the limit.
@@ -161,7 +163,7 @@ class NARX(BaseEstimator):
         self,
         regressor: Estimator = None,
         y_lags: LagSpec = 2,
-        u_lags: LagSpec = 2,
+        u_lags: InputLagSpec = 2,
         *,
         divergence: float = DIVERGENCE_FACTOR,
     ) -> None:
@@ -178,13 +180,25 @@ class NARX(BaseEstimator):
     def _fit_records(self, layout: SignalLayout, records: Sequence[Record]) -> Self:
         divergence, lags = check_number(self.divergence, "divergence", low=1), layout.lags
         self.regressor_, self._linear = fit_arx(layout, records, divergence=divergence)
-        self._layout, self._system, self.max_lag_ = layout, self._linear, lags.longest
-        if self.regressor is not None:
-            X, targets = lags.training_set(records)
-            self.regressor_ = _fit_regressor(self.regressor, X, targets)
-            self._system = replace(self._linear, form=_read_form(self.regressor_, X))
-        self.regressor_names_ = lags.names(layout.inputs.labels("u"), layout.outputs.labels("y"))
+        if self.regressor is None:
+            return self._adopt(layout, self._linear.form)
+        X, targets = lags.training_set(records)
+        self.regressor_ = _fit_regressor(self.regressor, X, targets)
+        return self._adopt(layout, _read_form(self.regressor_, X))
+
+    def _adopt(self, layout: SignalLayout, form: Form) -> Self:
+        """Become the model that runs as the linear baseline does, with this form."""
+        self._layout, self._system = layout, replace(self._linear, form=form)
+        self.max_lag_, labels = layout.lags.longest, layout.outputs.labels("y")
+        self.regressor_names_ = layout.lags.names(layout.inputs.labels("u"), labels)
         return self
+
+    @classmethod
+    def _from_form(cls, layout: SignalLayout, linear: System, form: Form) -> "NARX":
+        """Return the fitted model that has this form, and ``linear`` as its baseline."""
+        model = NARX(None, layout.lags.y, layout.lags.u_spec)
+        model.regressor_, model._linear = form, linear
+        return model._adopt(layout, form)
 
     def predict(self, u: Signals, y: Signals, steps: int = 1) -> Signals:
         """Predict each output from the measured outputs that lie ``steps`` or more samples back.

@@ -1,7 +1,7 @@
 """Users' signals: their channels, their unbroken records, and the lags that a model sees."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,12 +13,14 @@ import pandas as pd
 
 from overparam._memory import require_memory
 from overparam._options import by_interface, option
-from overparam._typing import Array, Mask
+from overparam._typing import Array, Indices, Mask
 from overparam._validation import as_array_with_gaps, check_count, column_names
 
 Signals: TypeAlias = Any
 """An array of shape (samples,) or (samples, channels), or a list of them, one for each record."""
 LagSpec: TypeAlias = int | Sequence[int]
+InputLagSpec: TypeAlias = LagSpec | Mapping[Any, LagSpec] | Sequence[Sequence[int]]
+"""The same lags for every input, or those of each: by name or position, or as a list of lists."""
 
 _MOST_JUMPS = 0.5
 """An index that jumps in more of its steps is left over from sorting or shuffling, and no clock."""
@@ -116,6 +118,35 @@ class Lags:
     u: tuple[int, ...]
     n_outputs: int
     n_inputs: int
+    u_each: tuple[tuple[int, ...], ...] | None = None
+    """Each input's own lags, if they differ. ``u`` is then their union."""
+
+    @classmethod
+    def of(cls, y: Iterable[int], by_input: Iterable[Iterable[int]], n_outputs: int) -> Self:
+        """Return the layout with these lags of the outputs, and of each input."""
+        each = tuple(tuple(sorted(set(lags))) for lags in by_input)
+        union, own = tuple(sorted(set().union(*each))), each if len(set(each)) > 1 else None
+        return cls(tuple(sorted(set(y))), union, n_outputs, len(each), own)
+
+    @property
+    def by_input(self) -> tuple[tuple[int, ...], ...]:
+        """The lags of each input."""
+        return self.u_each or (self.u,) * self.n_inputs
+
+    @property
+    def u_spec(self) -> list[int] | list[list[int]]:
+        """The lags of the inputs as ``u_lags`` takes them, in JSON values."""
+        return [list(lags) for lags in self.u_each] if self.u_each else list(self.u)
+
+    @cached_property
+    def columns(self) -> Indices:
+        """Each column's lag and channel, (2, width). The outputs are the first channels."""
+        used = [set(lags) for lags in self.by_input]
+        pairs = [(lag, j) for lag in self.y for j in range(self.n_outputs)]
+        pairs += [
+            (lag, j) for lag in self.u for j, own in enumerate(used, self.n_outputs) if lag in own
+        ]
+        return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
 
     @property
     def longest(self) -> int:
@@ -130,14 +161,15 @@ class Lags:
     @property
     def width(self) -> int:
         """The number of columns."""
-        return self.feedback_width + len(self.u) * self.n_inputs
+        return self.feedback_width + sum(map(len, self.by_input))
 
     def regressors(self, u: Array, y: Array) -> Array:
         """Return a row for each sample from `longest` on. Signals are (..., samples, channels)."""
         start, stop = self.longest, u.shape[-2]
         shape = (*u.shape[:-1], self.n_outputs)
         seen = [np.broadcast_to(y, shape)[..., start - lag : stop - lag, :] for lag in self.y]
-        seen += [u[..., start - lag : stop - lag, :] for lag in self.u]
+        for lag, channel in self.columns[:, self.feedback_width :].T:
+            seen.append(u[..., start - lag : stop - lag, channel - self.n_outputs, None])
         # Each column is a slice of a signal, and is copied fastest if it stays contiguous.
         columns = np.empty((self.width, *u.shape[:-2], stop - start))
         return np.concatenate(seen, axis=-1, out=columns.transpose(*range(1, columns.ndim), 0))
@@ -152,12 +184,8 @@ class Lags:
 
     def names(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         """Return each column's name, such as ``y[k-1]``."""
-        return [
-            f"{channel}[k-{lag}]" if lag else f"{channel}[k]"
-            for lags, channels in ((self.y, outputs), (self.u, inputs))
-            for lag in lags
-            for channel in channels
-        ]
+        names = [*outputs, *inputs]
+        return [f"{names[j]}[k-{lag}]" if lag else f"{names[j]}[k]" for lag, j in self.columns.T]
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,13 +231,13 @@ class SignalLayout:
     lags: Lags
 
     @classmethod
-    def of(cls, u: Signals, y: Signals, y_lags: LagSpec, u_lags: LagSpec) -> Self:
+    def of(cls, u: Signals, y: Signals, y_lags: LagSpec, u_lags: InputLagSpec) -> Self:
         """Return the layout of a model that is trained on ``u`` and ``y``."""
         if y is None:
             raise ValueError("y is None; give the outputs, and u=None if there is no input.")
         inputs, outputs = Channels.of(u, "u"), Channels.of(y, "y")
-        y_lags, u_lags = _as_lags(y_lags, "y_lags", 1), _as_lags(u_lags, "u_lags", 0)
-        lags = Lags(y_lags, u_lags if inputs.count else (), outputs.count, inputs.count)
+        y_lags = _as_lags(y_lags, "y_lags", 1)
+        lags = Lags.of(y_lags, _as_input_lags(u_lags, inputs), outputs.count)
         if lags.width == 0:
             raise ValueError(
                 f"The model sees no signal; use {option('y_lags', 1)} or more, or an input with "
@@ -351,6 +379,24 @@ def _as_signal(signal: Any, name: str) -> Array:
         signal = np.ma.filled(signal.astype(np.float64), np.nan)
     array, gaps = as_array_with_gaps(signal, name, ndim=(1, 2))
     return array if gaps is None else np.where(gaps, np.nan, array)
+
+
+def _as_input_lags(spec: Any, inputs: Channels) -> list[tuple[int, ...]]:
+    """Return the lags of each input."""
+    labels = inputs.labels("u")
+    if isinstance(spec, Mapping):
+        keys = labels if set(spec) == set(labels) else range(inputs.count)
+        each = [spec[key] for key in keys] if set(spec) == set(keys) else None
+    elif isinstance(spec, list | tuple) and spec and all(np.ndim(item) == 1 for item in spec):
+        each = list(spec)
+    else:
+        return [_as_lags(spec, "u_lags", 0)] * inputs.count
+    if each is None or len(each) != inputs.count:
+        raise ValueError(
+            f"{by_interface('u_lags', '--u-lags')} does not match the inputs {list(labels)}; give "
+            "it once for all of them, or once for each."
+        )
+    return [_as_lags(lags, "u_lags", 0) for lags in each]
 
 
 def _as_lags(spec: LagSpec, name: str, shortest: int) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from overparam._validation import check_choice, check_count, check_flag
 from overparam.dynamics._attack import Effort, fit_threat
 from overparam.dynamics._experiment import NARXExperiment, RecordSplit, split_records
 from overparam.dynamics._narx import NARX, fit_arx
-from overparam.dynamics._signals import LagSpec, Signals, pick
+from overparam.dynamics._signals import InputLagSpec, LagSpec, Signals, pick
 from overparam.estimators import RandomFeaturesRegressor
 from overparam.features import KINDS, check_gamma
 from overparam.jobs import Progress
@@ -56,7 +56,7 @@ def narx_sweep(
     y: Signals,
     *,
     y_lags: LagSpec = 2,
-    u_lags: LagSpec = 2,
+    u_lags: InputLagSpec = 2,
     kind: str = "fourier",
     gamma: float | str = "scale",
     standardize: bool | None = None,
@@ -80,7 +80,8 @@ def narx_sweep(
     ----------
     u, y : signals
         Arrays or lists of records, as in `NARX`. ``u`` is None if there is no input.
-    y_lags, u_lags : int or sequence of int, default=2
+    y_lags, u_lags : default=2
+        As in `NARX`.
     kind : {"fourier", "relu", "rbf"}, default="fourier"
     gamma : float or "scale", default="scale"
         The features' inverse squared bandwidth, as in `RandomFeaturesRegressor`.
@@ -348,7 +349,7 @@ class NARXCurve(Curve):
     def _least_error(self, column: str) -> LeastError:
         size = int(self._medians[column].idxmin()) if column == "risk" else self.best_size
         lag = min(self.settings["y_lags"], default=0) if column == "risk" else 0
-        n_given = max(self.settings["y_lags"] + self.settings["u_lags"])
+        n_given = int(np.hstack([*self.settings["y_lags"], *self.settings["u_lags"]]).max())
         name, runs = _with_trivial(self.simulation, n_given, lag, self.loss)
         trivial = self.loss.risk(runs["trivial"], runs["measured"])
         found = self._medians[column][size], self.baseline[column].iloc[0]

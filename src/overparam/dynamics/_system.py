@@ -55,7 +55,8 @@ class WorkingRange:
 
     def of_columns(self, lags: Lags) -> Array:
         """Return the half-width of each column of regressors."""
-        return np.hstack([self.spread] * len(lags.y) + [self.input_spread] * len(lags.u))
+        spreads: Array = np.r_[self.spread, self.input_spread][lags.columns[1]]
+        return spreads
 
     def reach(self, u: Array, start: Array) -> Array:
         """Return how far each run's outputs may stray from the centre, (runs, n_outputs).
@@ -82,7 +83,12 @@ class LinearResponse:
     def __init__(self, lags: Lags, jacobians: Array, *, feedback: bool = True) -> None:
         shape, split = jacobians.shape[:2], lags.feedback_width
         self._lags = lags
-        self._input_gains = jacobians[:, :, split:].reshape(*shape, len(lags.u), lags.n_inputs)
+        gains = jacobians[:, :, split:]
+        if lags.u_each:
+            lag, channel = lags.columns[:, split:]
+            gains = np.zeros((*shape, len(lags.u), lags.n_inputs))
+            gains[:, :, np.searchsorted(lags.u, lag), channel - shape[1]] = jacobians[:, :, split:]
+        self._input_gains = gains.reshape(*shape, len(lags.u), lags.n_inputs)
         self._band = _lower_band(lags, jacobians[:, :, :split]) if feedback and split else None
 
     def forward(self, change: Array) -> Array:
