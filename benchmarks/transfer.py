@@ -156,15 +156,23 @@ def bench_corn_recommended() -> Iterator[Row]:
     return corn_rows({"the command's model": recommended})
 
 
+def against_pls(work, cases):
+    ours, projected, plain = (
+        mean_rmse(method, cases) for method in (adversarial, partial(pls, n_projected=4), pls)
+    )
+    measured = f"RMSE {ours:.3f}; projection then PLS {projected:.3f}; PLS {plain:.3f}"
+    return Row(work, measured, "within a tenth of projection", ours <= 1.1 * projected)
+
+
+def bench_corn_against_pls() -> Iterator[Row]:
+    if CORN.exists():
+        yield against_pls("Corn, second instrument, 10 pairs, against PLS", corn_cases())
+
+
 def bench_simulated() -> Iterator[Row]:
     for name, options in SIMULATED.items():
         cases = [simulate(seed, **options) for seed in range(DRAWS)]
-        ours, projected, plain = (
-            mean_rmse(method, cases) for method in (adversarial, partial(pls, n_projected=4), pls)
-        )
-        measured = f"RMSE {ours:.3f}; projection then PLS {projected:.3f}; PLS {plain:.2f}"
-        work = f"Simulated second instrument, {name}"
-        yield Row(work, measured, "within a tenth of projection", ours <= 1.1 * projected)
+        yield against_pls(f"Simulated second instrument, {name}", cases)
 
 
 def drift_row(work, must, *arguments):
