@@ -64,7 +64,12 @@ def _attack_sum(form: FeatureSum, task: AttackTask) -> Found:
 
     extremes, limits = attack_features(features, amplitudes, X, reach, steps=STEPS)
     smooth = in_coordinates(lambda at, _: features.value_and_gradient(at, amplitudes), X, reach)
-    loose = extremes.climbs[extremes.gain < _TIGHT * limits]
+    is_loose = extremes.gain < _TIGHT * limits
+    if task.loss.floor is not None:
+        # Only a row that is neither proven safe nor known to be wrong is worth a further search.
+        room = task.clean[extremes.rows] - task.loss.floor
+        is_loose = (extremes.signs < 0) & (extremes.gain < room) & (room <= limits)
+    loose = extremes.climbs[is_loose]
     if features.n_features > _EXPLORED_UNITS:
         ascend_from_random(extremes, smooth, loose, task.rng, steps=STEPS)
     elif len(loose):
