@@ -159,6 +159,31 @@ def bench_false_claims_with_labels():
         yield Row(work, f"{beats} and {peaks} of 60 tables", "at most 5%", max(beats, peaks) <= 3)
 
 
+def claims_on_labels(make, shape, seed):
+    """Cut a noise target into even, uneven or three classes. Return None if they are refused."""
+    table, told = make(np.random.default_rng([seed, *shape]), shape[0], shape[1] + 1)
+    cuts = np.quantile(table[:, -1], [[0.5], [0.75], [1 / 3, 2 / 3]][seed % 3])
+    data = table[:, :-1], np.digitize(table[:, -1], cuts)
+    options = {"impute": "mean", "standardize": True, "task": "classify"} | told
+    try:
+        source, largest = op.Columns(*data, **options), shape[1]
+    except ValueError:
+        return None
+    if seed % 2:
+        source, largest = op.RandomFeatures(*data, attack="features", **options), 3 * shape[0]
+    curve = op.sweep(source, n_features=log_sizes(1, largest, 5), repeats=5, n_jobs=1)
+    return curve.findings().beats_baseline
+
+
+def bench_false_claims_on_labels():
+    for kind, makers in verdicts.KINDS.items():
+        cases = product(makers, verdicts.SHAPES, range(6))
+        claims = [claim for case in cases if (claim := claims_on_labels(*case)) is not None]
+        measured = f"{np.mean(claims):.1%} ({sum(claims)} of {len(claims)} tables)"
+        work = f"A sweep of random labels is said to beat the majority class, {kind} rows"
+        yield Row(work, measured, "at most 5%", np.mean(claims) <= 0.05)
+
+
 def bench_million_features():
     peak = peak_memory(
         "import numpy as np, overparam as op\n"

@@ -70,6 +70,7 @@ def test_other_classifiers_are_scored_on_fresh_rows():
     curve = quick(source, n_samples=30, n_features=[2], estimator=KNeighborsClassifier(), repeats=1)
     assert curve.table["risk"].item() < 0.05
     assert curve.table["adversarial_risk_upper"].item() == 1
+    assert "worst-case error rate at least" in str(curve.findings())
 
 
 @pytest.mark.parametrize("kind", [op.Columns, op.RandomFeatures])
@@ -128,6 +129,44 @@ def test_a_class_that_only_the_test_rows_have_is_always_wrong():
     assert rates["baseline_risk"].min() >= 0.4
 
 
+def test_class_weights_name_the_labels_of_the_table():
+    X = table()[0]
+    estimator = LogisticRegression(class_weight={2: 1e6, 1: 1}, C=1e-4)
+    source = op.Columns(X, np.where(np.arange(60) < 15, 2, 1), shuffle=True)
+    rows = quick(source, n_features=[1], estimator=estimator).table
+    assert rows["risk"].tolist() == pytest.approx([0.75] * len(rows))
+
+
+def test_error_rates_are_summarised_by_their_means():
+    curve = quick(op.Columns(*table(30)), n_features=[30], repeats=5)
+    rates = curve.table["risk"]
+    assert rates.mean() != pytest.approx(rates.median())
+    assert curve.findings().least_risk == pytest.approx(rates.mean())
+
+
+def test_forests_classify_and_their_rows_are_exact_audits():
+    X, codes = load_iris(return_X_y=True)
+    source = op.Forests(X * 1e-12, np.array(["a", "b", "c"])[codes])
+    threat = op.Threat(radius=2e-13)
+    curve = op.sweep(source, n_features=[1, 4, 400], threats=threat, repeats=1, n_jobs=1)
+    assert curve.table["trees"].tolist() == [1, 1, 3]
+    assert curve.findings().beats_baseline
+    for row in curve.table.itertuples():
+        kept = op.rebuild(curve, source, row.n_features)
+        result = op.audit(kept.model, kept.X_test, kept.y_test, threat)
+        assert row.adversarial_risk == row.adversarial_risk_upper == result.adversarial_risk
+
+
+def test_a_class_that_comes_only_at_the_end_of_a_record_is_refused():
+    X = np.random.default_rng(0).normal(size=(200, 5)).cumsum(axis=0)
+    labels = np.where(
+        np.arange(200) < 180, np.where(X[:, 0] > np.median(X[:100, 0]), "a", "b"), "late"
+    )
+    with pytest.raises(ValueError, match=r"'late'.*shuffle=True"):
+        op.Columns(X, labels)
+    assert not op.Columns(X, labels, shuffle=True).in_time
+
+
 def test_one_training_row_predicts_its_class():
     rows = quick(op.Columns(*table()), n_features=5, n_samples=[1, 20]).table
     first = rows[rows["n_samples"] == 1]
@@ -177,6 +216,8 @@ def test_a_source_of_ones_own_may_have_labels():
         (lambda: quick(op.Isotropic(), estimator=LogisticRegression()), r"TwoClasses\(Isotropic"),
         (lambda: op.Columns(table()[0], ["a"] * 60), "constant"),
         (lambda: op.Columns(table()[0], [f"id{i}" for i in range(60)]), "60 classes"),
+        (lambda: op.Columns(table()[0], ["odd", *table()[1][1:]]), "'odd' has only 1 of the dis"),
+        (lambda: op.Columns(*table(), groups=table()[1]), "only 1 of the groups"),
         (lambda: op.Columns(*table(), task="cluster"), "classify"),
         (lambda: op.TwoClasses(op.Isotropic), "no Gaussian source"),
         (lambda: op.TwoClasses(op.Isotropic(), 0.7), "label_noise"),

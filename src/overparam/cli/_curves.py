@@ -258,7 +258,8 @@ def write_files(curve: "Curve", folder: Path) -> str:
 def in_words(curve: "Curve") -> str:
     """Return a heading and the findings."""
     settings, repeats = curve.settings, curve.settings["repeats"]
-    basis = {0: "", 1: "; one repeat"}.get(repeats, f"; medians of {repeats:,} repeats")
+    centres = "means" if curve.loss.is_count else "medians"
+    basis = {0: "", 1: "; one repeat"}.get(repeats, f"; {centres} of {repeats:,} repeats")
     return f"{settings['labels']['title']}{basis}.\n{curve.findings()}"
 
 
@@ -272,7 +273,7 @@ def as_json(curve: "Curve") -> dict[str, Any]:
         "theory": None if curve.theory is None else as_records(curve.theory),
     }
     del fields["loss"]
-    return fields
+    return fields | ({"task": "classify"} if curve.loss.is_count else {})
 
 
 def as_records(table: "DataFrame") -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     parts = [curve.summary().assign(label_noise=n) for curve, n in zip(curves, NOISES, strict=True)]
 
     noisy = parts[1].set_index("n_features")
-    threshold = noisy.index[noisy["train_risk"] == 0][0]
+    threshold = curves[1].findings().threshold
     valley = noisy.loc[:threshold, "risk"].idxmin()
     peak = noisy.loc[valley:, "risk"].idxmax()
     rates = [
@@ -33,7 +33,7 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     caption = (
         f"The largest ℓ2 margin on {n_samples} samples of two Gaussian classes with 20 latent "
         "factors, or logistic regression where no plane separates them. Error rates are exact. "
-        f"With {NOISES[1]:.0%} of training and test labels flipped, the rows are separable from "
+        f"With {NOISES[1]:.0%} of training and test labels flipped, most draws are separable from "
         f"{threshold:,} features on. The error rates, clean and under an ℓ2 attack of radius 0.4, "
         "are {} features, {}, and {}.".format(*rates)
     )
@@ -48,7 +48,7 @@ def _draw(curves: list[op.Curve]) -> drawing.Panels:
         ax.legend().remove()
         ax.label_outer()
         # Each panel has a threshold of its own, so the shared key names no size.
-        ax.lines[-1].set_label("Separable from here on")
+        ax.lines[-1].set_label("Most draws separable from here")
     axes[0].set_ylim(0, 0.55)
     return drawing.finish(
         axes, ["True labels", f"{NOISES[1]:.0%} of the labels flipped"], columns=3

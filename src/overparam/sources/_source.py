@@ -6,6 +6,7 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from overparam._digest import digest
 from overparam._rounding import is_constant
@@ -183,6 +184,10 @@ class Draw(ABC):
     def targets(self, size: Size) -> tuple[Array, Array]:
         """Return the training and the test targets alone."""
         return self.training_set(size)[1], self.test_set(size)[1]
+
+    def labels(self, y: Array) -> NDArray[Any]:
+        """Return targets that stand for classes as a classifier is given them."""
+        return y[:, 0].astype(np.intp)
 
     def nested(self) -> NestedRows | NestedDesign | None:
         """Describe all training sets as leading parts of one matrix, if they are."""

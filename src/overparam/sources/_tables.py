@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._digest import digest
+from overparam._options import by_interface
 from overparam._rounding import Rounding, column_spread, levelled
 from overparam._typing import Array, Indices, MatrixLike
 from overparam._validation import (
@@ -124,6 +125,8 @@ class TableSource(Source):
         else:
             self.hold_out = HoldOut.of(self.X, targets, test_size, groups, times, codes)
         self.bundles, self.in_time = self.hold_out.bundles, self.hold_out.in_time
+        if codes is not None and not n_given:
+            self._require_classes(codes, "distinct rows" if groups is None else "groups")
         if n_given and times is not None:
             own = Dependence(
                 self.X[:n_own], self.y[:n_own], None, times, stratify=codes is not None
@@ -134,6 +137,24 @@ class TableSource(Source):
         self.sample_limit, fixed = self.hold_out.n_train, self.hold_out.fixed
         # In a random split, all but one row of a bundle may sit the repeat out.
         self.n_test = len(fixed.test) if fixed else n_own - self.sample_limit - (largest - 1)
+
+    def _require_classes(self, codes: Indices, noun: str) -> None:
+        """Refuse a class that could not be both learnt and tested."""
+        names, count = np.asarray(self.classes).tolist(), len(codes)
+        sizes = np.bincount(np.unique(codes * count + self.bundles) // count)
+        if sizes.min() < 2:
+            raise ValueError(
+                f"The class {names[sizes.argmin()]!r} has only 1 of the {noun}, too few to both "
+                "train and test on; give more rows of that class, merge it with another, or drop "
+                "its rows."
+            )
+        fixed = self.hold_out.fixed
+        if fixed and len(absent := np.setdiff1d(codes, codes[fixed.train])):
+            raise ValueError(
+                f"The rows depend on their neighbours, so the latest are held out, and no earlier "
+                f"one has the class {names[absent[0]]!r}; drop its rows, or hold out random rows "
+                f"with {by_interface('shuffle=True', '--shuffle')}."
+            )
 
     @property
     def uses_sample(self) -> bool:
@@ -308,6 +329,12 @@ class TableDraw(Draw):
 
     def targets(self, size: Size) -> tuple[Array, Array]:
         return self.source.y[self.train[: size.n_samples]], self._test_targets
+
+    def labels(self, y: Array) -> NDArray[Any]:
+        # A parameter such as class_weight names the user's labels, but fractions pass for none.
+        classes = np.asarray(self.source.classes)
+        has_fractions = classes.dtype.kind == "f" and (classes % 1).any()
+        return super().labels(y) if has_fractions else self.source.as_given(y)
 
     def distinct_rows(self, size: Size) -> int:
         """Return the number of training rows of a size, with equal ones counted once."""

@@ -58,10 +58,8 @@ class HoldOut:
             )
         rows = Dependence(X, y, groups, times, stratify=y is not None and codes is not None)
         n_rows = len(rows.bundles)
-        if rows.reach:
-            fold = _latest(rows, test_size)
-            if len(fold.train) >= 2 and len(fold.test) and rows.has_every_class(fold.train):
-                return cls(rows.joined, fold, len(fold.train), True)
+        if rows.reach and len((fold := _latest(rows, test_size)).train) >= 2 and len(fold.test):
+            return cls(rows.joined, fold, len(fold.train), True)
         bundles = rows.joined
         # Whichever bundle comes last must fit into the test set whole.
         n_test = max(math.ceil(round(test_size * n_rows, 9)), int(np.bincount(bundles).max()))

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import make_pipeline
@@ -60,8 +61,9 @@ def measure_classifier(
     try:
         if np.ptp(codes):
             # The estimator may overwrite what it is given.
-            estimator.fit(X.copy(order="K"), codes.copy())
-            shared["train_risk"] = float(np.mean(np.ravel(estimator.predict(X.copy())) != codes))
+            estimator.fit(X.copy(order="K"), draw.labels(y))
+            answers = np.ravel(estimator.predict(X.copy()))
+            shared["train_risk"] = float(np.mean(answers != draw.labels(y)))
             scores = _scores(
                 estimator, draw, size, X, [draw.threat_at(t, size) for t in threats], budget
             )
@@ -107,14 +109,14 @@ def _scores(
         X, y = draw.X_test, draw.targets(size)[1]
     else:
         X, y = draw.test_set(size)
-    labels = y[:, 0].astype(np.intp)
+    labels = draw.labels(y)
     return [
         _attacked(fitted, X, labels, threat, draw.model_seed, budget) | norm for threat in threats
     ]
 
 
 def _attacked(
-    fitted: Estimator, X: Array, labels: Indices, threat: Threat, seed: int, budget: float
+    fitted: Estimator, X: Array, labels: NDArray[Any], threat: Threat, seed: int, budget: float
 ) -> Row:
     classifier = read_classifier(fitted, X, threat, fitted.classes_)
     codes = classifier.codes(labels)

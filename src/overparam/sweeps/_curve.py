@@ -86,7 +86,8 @@ class Curve:
 
         A figure's median keeps its name, such as ``risk``, and its quantiles are ``risk_q25`` and
         so on. ``repeats`` counts the fits that succeeded. Means are avoided because the expected
-        risk is infinite at the interpolation threshold.
+        risk is infinite at the interpolation threshold. Error rates do get means: they are
+        bounded, and the median of a few test rows is often 0.
         """
         levels = [check_number(level, "quantile", high=1) for level in quantiles]
         figures = [name for name in self.table.select_dtypes("number") if name not in _NOT_FIGURES]
@@ -97,10 +98,14 @@ class Curve:
             above = groups[figures].quantile(level, interpolation="higher")
             return groups[figures].quantile(level).where(np.isfinite(above), above)
 
+        centres = quantile(0.5)
+        if self.loss.is_count:
+            rates = [name for name in figures if "risk" in name]
+            centres[rates] = groups[rates].mean()
         parts = [
             groups[["p", "radius"]].first(),
             groups["risk"].count().rename("repeats"),
-            quantile(0.5),
+            centres,
             *(quantile(level).add_suffix(f"_q{100 * level:g}") for level in levels),
         ]
         return pd.concat(parts, axis=1).reset_index()
@@ -195,6 +200,10 @@ class Curve:
         summary = self.summary(quantiles)
         # A curve of release 0.1 holds no baseline, and its largest risk stands in.
         baseline = summary.get("baseline_risk", summary["risk"][summary["risk"] < math.inf].max())
+        if self.loss.is_count:
+            # A bound of 100% is all that is left where nothing is proven.
+            attained, upper = summary["adversarial_risk"], summary["adversarial_risk_upper"]
+            summary.loc[(upper == 1) & (attained < 1), "adversarial_risk_upper"] = math.inf
         risks = summary.filter(like="risk").items()
         return summary.assign(**{name: without_rounding(risk, baseline) for name, risk in risks})
 

@@ -18,8 +18,6 @@ _PEAK_ERRORS, _LEAST_PEAK = 5, 0.02
 points in a hundred."""
 _PEAK_ERRORS_OF_ONE_SET = 4
 """Fewer, since sizes that share their test rows err together."""
-_MEDIAN_SCATTER = math.sqrt(math.pi / 2)
-"""The standard error of a median, over that of a mean."""
 _ROUNDING_RISK = 1e-20
 """Below this share of the baseline's risk, a fit is exact but for rounding."""
 _LEVEL = 0.025
@@ -32,7 +30,7 @@ _SINGULAR = {"features": "feature", "training samples": "training sample", "leav
 
 @dataclass(frozen=True)
 class Point:
-    """A size and its median test risk."""
+    """A size and its test risk, as in `Curve.summary`."""
 
     size: int
     risk: float
@@ -246,8 +244,8 @@ def _least(risk: pd.Series) -> int:
 
 
 def _least_rise(fits: pd.DataFrame, axis: str, overlap: float) -> float:
-    """Return how far a median error rate must stand above both sides to be a peak."""
-    error = _MEDIAN_SCATTER * float(fits.groupby(axis)["risk"].sem().median())
+    """Return how far a mean error rate must stand above both sides to be a peak."""
+    error = float(fits.groupby(axis)["risk"].sem().median())
     rises = [_LEAST_PEAK, _PEAK_ERRORS * error]
     if math.isnan(error) or math.isinf(overlap):
         # One set of test rows does not show its own scatter, so that of a binomial stands in.

@@ -1,14 +1,15 @@
 """Random forests that grow first by leaves and then by trees."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from overparam._arrays import power_of_two
 from overparam._rounding import column_spread
 from overparam._typing import Array, Estimator, MatrixLike
-from overparam._validation import as_regression_data, check_number
+from overparam._validation import as_finite_array, as_regression_data, check_number
 from overparam.solvers import Size
 from overparam.sweeps._fitting import ModelFamily
 from overparam.threat import lp_norm
@@ -28,17 +29,32 @@ class UnitFreeForest(RandomForestRegressor):
         scikit-learn's trees overlook differences below fixed limits. Powers of two make the
         change of units exact.
         """
-        inputs, y = as_regression_data(X, y)
-        x_units = 2 * power_of_two(column_spread(inputs))
+        y = as_regression_data(X, y)[1]
         y_unit, y_mean = 2 * power_of_two(column_spread(y).max()), y.mean(axis=0)
-        scaled = (X if hasattr(X, "columns") else inputs) / x_units
-        super().fit(scaled, (y - y_mean) / y_unit, sample_weight)
+        _grow(super().fit, X, (y - y_mean) / y_unit, sample_weight)
         for tree in (member.tree_ for member in self.estimators_):
-            splits = tree.children_left >= 0
-            tree.threshold[splits] *= x_units[tree.feature[splits]]
             tree.value[:] = tree.value * y_unit + np.reshape(y_mean, (-1, 1))
             tree.impurity[:] *= y_unit**2
         return self
+
+
+class UnitFreeForestClassifier(RandomForestClassifier):
+    """The same for labels."""
+
+    def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike | None = None) -> Self:
+        """Grow the trees as `UnitFreeForest` does."""
+        _grow(super().fit, X, y, sample_weight)
+        return self
+
+
+def _grow(fit: Callable[..., Estimator], X: MatrixLike, *arguments: Any) -> None:
+    """Fit a forest to columns of unit size, and put its thresholds back into the user's units."""
+    inputs = as_finite_array(X, "X", ndim=2)
+    units = 2 * power_of_two(column_spread(inputs))
+    forest = fit((X if hasattr(X, "columns") else inputs) / units, *arguments)
+    for tree in (member.tree_ for member in forest.estimators_):
+        splits = tree.children_left >= 0
+        tree.threshold[splits] *= units[tree.feature[splits]]
 
 
 class Forests(ModelFamily):
@@ -46,11 +62,11 @@ class Forests(ModelFamily):
 
     A sweep's ``n_features`` is the budget of leaves. Up to the number of training rows it grows
     one tree, which then interpolates; beyond that it buys ``n_features // n_samples`` such trees.
-    Every tree sees all the rows. Worst cases are bracketed, and a sweep's ``budget`` closes them.
+    Every tree sees all the rows. Worst cases are exact, or bracketed past a sweep's ``budget``.
 
     Parameters
     ----------
-    X, y, test, test_size, groups, times, shuffle, impute
+    X, y, test, test_size, groups, times, shuffle, impute, task
         As in `Columns`.
     column_share : float, default=1/3
         The share of the columns that each split chooses from. It is what makes the trees differ.
@@ -71,14 +87,15 @@ class Forests(ModelFamily):
         times: MatrixLike | None = None,
         shuffle: bool = False,
         impute: str | None = None,
+        task: str | None = None,
     ) -> None:
         self.column_share = check_number(column_share, "column_share", low=1e-9, high=1)
-        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, standardize=False)
+        super().__init__(X, y, test, test_size, groups, times, shuffle, impute, False, task)
         _check_single_precision(self.X, self.names)
 
     def estimator(self, size: Size, seed: int) -> Estimator:
         n, leaves = size
-        return UnitFreeForest(
+        return (UnitFreeForest if self.classes is None else UnitFreeForestClassifier)(
             n_estimators=max(leaves // n, 1),
             max_leaf_nodes=max(min(leaves, n), 2),
             # scikit-learn asks for at least two leaves, so one is had by forbidding the split.
@@ -90,7 +107,8 @@ class Forests(ModelFamily):
 
     def columns(self, fitted: Estimator) -> dict[str, float]:
         trees = [member.tree_ for member in fitted.estimators_]
-        leaves = np.vstack([tree.value[tree.children_left < 0, :, 0] for tree in trees])
+        leaves = np.vstack([tree.value[tree.children_left < 0] for tree in trees])
+        leaves = leaves.reshape(len(leaves), -1)
         norm = lp_norm(leaves.T / len(trees), 2).mean()
         return {"coef_norm": float(norm), "trees": len(trees)}
 

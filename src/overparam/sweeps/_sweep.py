@@ -27,6 +27,8 @@ from overparam.threat import Threat
 
 _REFIT_PARTS = 4
 """Refitting is slow, so a repeat is cut up for the sake of parallel work and checkpoints."""
+_BUDGET = 0.1
+"""With this much, proofs about forests take about as long as a search, and are mostly exact."""
 
 
 def sweep(
@@ -41,7 +43,7 @@ def sweep(
     n_jobs: int | None = -1,
     test_covariance: Any = None,
     theory: bool = True,
-    budget: float = 0.0,
+    budget: float = _BUDGET,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Curve:
@@ -76,9 +78,9 @@ def sweep(
     theory : bool, default=True
         Whether to add the predicted curve, for minimum norm or ridge on a Gaussian source. With
         a dense covariance that costs an eigendecomposition at each size.
-    budget : float, default=0
-        The work to spend on closing the brackets of trees and networks, as in `audit`. With 0 they
-        get a quick attack and quick bounds, since a sweep has hundreds of fits.
+    budget : float, default=0.1
+        The work to spend on closing the brackets of trees and networks, where 1 is that of
+        `audit`. A sweep has hundreds of fits, so each gets less.
     checkpoint : path, optional
         A folder that keeps finished work, so that the same call resumes.
     progress : callable, optional
@@ -164,7 +166,7 @@ class SourceExperiment(Experiment):
     family: ModelFamily | None
     """Supplies the estimator of each size, in place of ``method``."""
     seed: int
-    budget: float = 0.0
+    budget: float = _BUDGET
     loss: Loss = SQUARED_ERROR
 
     def measure(self, piece: Piece) -> list[list[Row]]:
@@ -230,7 +232,7 @@ class SourceExperiment(Experiment):
         if self.family:
             # Its kind names its models. The unused default method is kept, as saved runs hold it.
             source |= {"kind": self.family.name}
-        budget = {"budget": self.budget} if self.budget else {}
+        budget = {} if self.budget == _BUDGET else {"budget": self.budget}
         return {"source": source} | self.method.describe() | budget
 
     def theory(self) -> pd.DataFrame | None:
@@ -266,10 +268,15 @@ class LabelExperiment(SourceExperiment):
 
         seed = repeat_seed(self.seed, piece.repeat)
         draw = self.source.draw(self.sizes, seed)
-        return [
-            measure_classifier(self.method.unfitted(seed), draw, size, self.prepared, self.budget)
-            for size in self.sizes[piece.positions]
-        ]
+        family, rows = self.family, []
+        for size in self.sizes[piece.positions]:
+            model = (
+                family.estimator(size, draw.model_seed) if family else self.method.unfitted(seed)
+            )
+            measured = measure_classifier(model, draw, size, self.prepared, self.budget)
+            own = family.columns(model) if family and hasattr(model, "classes_") else {}
+            rows.append([row | own for row in measured])
+        return rows
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"task": "classify"}
