@@ -17,10 +17,12 @@ Y, COEF = RNG.normal(size=20), RNG.normal(size=4)
 
 @pytest.fixture
 def stated(tmp_path):
-    def state(table, *others, labels=True, missing="error", **options):
+    def state(table, *others, labels=True, missing="error", standards=None, **options):
         paths = [tmp_path / f"file{number}.csv" for number in range(1 + len(others))]
         for frame, path in zip((table, *others), paths, strict=True):
             frame.to_csv(path, index=labels)
+        if standards is not None:
+            standards.to_csv(options.setdefault("standards", tmp_path / "first.csv"), index=labels)
         threat = ThreatOptions(remeasured=paths[1:], **options)
         data = TableOptions(paths[0], target=["y"], missing=missing)
         return threat.stated(threat.reading(data).load())[0]
@@ -60,10 +62,12 @@ def test_samples_that_the_table_dropped_are_skipped(stated):
 @pytest.mark.parametrize(
     ("second", "labels", "message"),
     [
-        (SECOND[:5], False, "No labels say which of the table's 20 rows"),
+        (SECOND[:5], False, "which of the 20 rows of the table.*with standards="),
         (SECOND[5:9].reset_index(drop=True), True, "No labels say which"),
         (SECOND.assign(y=Y)[::-1], False, "in another order"),
-        (SECOND.rename(index={"S03": "S3"}), True, "no row with the sample 'S3'"),
+        (SECOND.assign(y=Y[::-1]), False, "'y' differs"),
+        (SECOND[::-1], False, "do not follow those of the table.*with standards="),
+        (SECOND.rename(index={"S03": "S3"}), True, "no row with the sample 'S3'.*with standards="),
         (SECOND.drop(columns="902"), True, "lacks the column '902'"),
         (SECOND.mask(np.eye(20, 4) > 0), True, "sample S00 has no number for '900'"),
         (FIRST, True, "those of the table"),
@@ -73,6 +77,54 @@ def test_samples_that_the_table_dropped_are_skipped(stated):
 def test_bad_remeasurements_are_refused(stated, second, labels, message):
     with pytest.raises(ValueError, match=message):
         stated(FIRST.assign(y=Y), second, labels=labels)
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_standards_need_not_be_rows_of_the_table(stated, labels):
+    table, order = FIRST[5:].assign(y=Y[5:]), slice(None, None, -1 if labels else 1)
+    found = stated(table, SECOND[:5][order], standards=FIRST[:5], labels=labels)
+    assert found.threat.max_shift(COEF) == pytest.approx(rms((SECOND - FIRST)[:5]))
+    assert found.threat.n_measured == 5
+    with pytest.raises(ValueError, match="the file of standards"):
+        stated(table, SECOND[:6], standards=FIRST[:5], labels=labels)
+    with pytest.raises(ValueError, match="the table's own rows"):
+        stated(table, SECOND[5:], standards=FIRST[5:], labels=labels)
+
+
+def test_scans_of_one_standard_are_held_out_together(stated):
+    first, again = (pd.concat([each[:3], 1.1 * each[:3]]) for each in (FIRST, SECOND))
+    found = stated(FIRST[5:].assign(y=Y[5:]), again, standards=first)
+    assert found.threat.max_shift(COEF) == pytest.approx(rms(again.to_numpy() - first))
+    assert found.threat.n_measured == 3
+
+
+def test_classes_check_rows_that_are_paired_in_order(stated):
+    classes = ["ripe"] * 10 + ["green"] * 10
+    first, again = (each.add_prefix("nm").assign(y=classes) for each in (FIRST, SECOND))
+    found = stated(first, again, labels=False)
+    assert found.threat.max_shift(COEF) == pytest.approx(rms(SECOND - FIRST))
+    with pytest.raises(ValueError, match="in another order"):
+        stated(first, again[::-1], labels=False)
+
+
+@pytest.mark.parametrize("size", ["radius", "drift_radius"])
+def test_only_the_spectrum_drifts_and_along_its_axis(stated, size):
+    names = [str(nm) for nm in range(980, 1020, 4)]
+    spectra = pd.DataFrame(RNG.uniform(0, 1, (20, 10)), columns=names)
+    mixed = spectra[sorted(names)].assign(y=Y)
+    mixed.insert(4, "temperature", RNG.normal(20, 5, 20))
+    options = {"drift": "smooth", "freeze": ["988"], size: ["5%"] if size == "radius" else "5%"}
+    coef = pd.Series(RNG.normal(size=11), mixed.columns[:-1])
+
+    curves = np.polynomial.legendre.legvander(np.linspace(-1, 1, 10), 3)
+    radius = 0.05 * spectra.drop(columns="988").std(ddof=0).mean()
+    expected = radius * np.abs(coef.mask(coef.index == "988", 0)[names] @ curves).sum()
+    found = stated(mixed, **options)
+    assert found.threat.max_shift(coef.to_numpy()) == pytest.approx(expected)
+    assert found.words.startswith("the whole spectrum drifting")
+    assert stated(mixed, drift_all=True, **options).threat.movable(11)[4]
+    plain = spectra.assign(y=Y)
+    assert stated(plain, **options) == stated(plain, drift_all=True, **options)
 
 
 def test_replicates_drift_and_radius_add_up_within_bounds(stated):
@@ -127,6 +179,8 @@ def test_a_small_radius_leaves_a_binary_column_alone(stated):
         ({"upper": ["9000=1"]}, "did you mean '900'"),
         ({"lower": ["1"], "upper": ["902=0"]}, "above --upper for '902'"),
         ({"drift_radius": "1"}, "give --drift too"),
+        ({"drift_all": True}, "give --drift too"),
+        ({"standards": FIRST}, "with --remeasured FILE"),
     ],
 )
 def test_bad_options_are_refused(stated, options, message):

@@ -1,7 +1,7 @@
 """``overparam audit``: which model to ship for a table."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from itertools import groupby, product
 from operator import attrgetter
@@ -170,12 +170,12 @@ def audit(
 
 
 def _as_started(threat: ThreatOptions, plan: "TableAudit", folder: Path) -> ThreatOptions:
-    """Return the options under which a folder of release 0.1, which knew no markers, goes on."""
+    """Return the options under which a folder of release 0.1 goes on."""
     from overparam.store import Checkpoint
 
-    if not (started := Checkpoint.stored_settings(folder)) or threat.continuous:
+    if not (started := Checkpoint.stored_settings(folder)):
         return threat
-    for options in (threat, replace(threat, continuous=True)):
+    for options in (threat, threat.as_first_released()):
         if plan.digest(options.for_table(plan.filled_table)) in started.values():
             return options
     return threat

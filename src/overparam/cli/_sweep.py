@@ -178,8 +178,7 @@ def _as_begun(
     source = shuffled.source(scaled(table), test and scaled(test), standardize=False)
     if source.describe() != described:
         return None
-    # That release moved 0/1 columns like any others.
-    for options in (replace(threat, continuous=True), threat):
+    for options in (threat.as_first_released(), threat):
         given = options.for_table(filled)
         threats = [_as_stored(*pair, divisors) for pair in zip(given, stored, strict=False)]
         if threats == [*map(Threat.from_dict, stored)]:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 from overparam.cli._console import note, options_of
 
 if TYPE_CHECKING:
-    from overparam._typing import Array, DataFrame, Mask
+    from overparam._typing import Array, DataFrame, Indices, Mask
     from overparam.cli._table_options import TableOptions
     from overparam.tables import Remeasured, Table
     from overparam.threat import Threat
@@ -34,9 +35,9 @@ _DEFAULT_SHARE = 0.01  # of a column's standard deviation, or of the markers
 _MARKER_CODES = ((0, 1), (0, 1, 2), (-1, 0, 1), (0, 2), (-1, 1))  # the last two: inbred lines
 _MEASURED_UNIT = "multiples of the measured differences"
 _DRIFT_WORDS = {
-    Drift.OFFSET: "the whole row offset",
-    Drift.LINEAR: "the whole row offset and tilted",
-    Drift.SMOOTH: "the whole row drifting along a cubic curve",
+    Drift.OFFSET: "offset",
+    Drift.LINEAR: "offset and tilted",
+    Drift.SMOOTH: "drifting along a cubic curve",
 }
 
 
@@ -110,8 +111,8 @@ class ThreatOptions:
     drift: Annotated[
         Drift | None,
         threat_option(
-            "For spectra: the row moves as a whole, by a constant (offset), a line (linear) or a "
-            "cubic (smooth). A percentage is then a share of the columns' mean standard deviation.",
+            "The spectrum moves as a whole, by a constant (offset), a line (linear) or a cubic "
+            "(smooth). A percentage is then a share of its columns' mean standard deviation.",
             metavar="KIND",
         ),
     ] = None
@@ -123,6 +124,12 @@ class ThreatOptions:
             metavar="SIZE",
         ),
     ] = None
+    drift_all: Annotated[
+        bool,
+        threat_option(
+            "All columns drift, in file order, whatever their names.", flag="--drift-all"
+        ),
+    ] = False
     remeasured: Annotated[
         list[Path] | None,
         threat_option(
@@ -135,6 +142,19 @@ class ThreatOptions:
         str | None, threat_option("Their variable in an npz, MATLAB or R file.", metavar="NAME")
     ] = None
     remeasured_sheet: Annotated[
+        str | None, threat_option("Their sheet of a workbook.", metavar="NAME")
+    ] = None
+    standards: Annotated[
+        Path | None,
+        threat_option(
+            "The remeasured samples on the table's own instrument, if they are not its rows.",
+            metavar="FILE",
+        ),
+    ] = None
+    standards_variable: Annotated[
+        str | None, threat_option("Their variable in an npz, MATLAB or R file.", metavar="NAME")
+    ] = None
+    standards_sheet: Annotated[
         str | None, threat_option("Their sheet of a workbook.", metavar="NAME")
     ] = None
     replicates: Annotated[
@@ -155,7 +175,9 @@ class ThreatOptions:
     ] = None
     continuous: Annotated[
         bool,
-        threat_option("Let 0/1 columns and markers take any value, as others do.", "--continuous"),
+        threat_option(
+            "Let 0/1 columns and markers take any value, as others do.", flag="--continuous"
+        ),
     ] = False
 
     def __post_init__(self) -> None:
@@ -171,8 +193,18 @@ class ThreatOptions:
                 "--drift moves every column and --max-features only a few; give one of them, or "
                 "give the drift its own size with --drift-radius."
             )
-        if (self.remeasured_variable or self.remeasured_sheet) and not self.remeasured:
+        if self.drift_all and not self.drift:
+            raise ValueError("--drift-all says which columns drift; give --drift too.")
+        if (self.standards_variable or self.standards_sheet) and not self.standards:
+            raise ValueError("Name the file of the standards too, with --standards FILE.")
+        if not self.remeasured and (
+            self.remeasured_variable or self.remeasured_sheet or self.standards
+        ):
             raise ValueError("Name the file of the remeasured samples too, with --remeasured FILE.")
+
+    def as_first_released(self) -> Self:
+        """Return the options as release 0.1 took them, which knew no markers and no spectrum."""
+        return replace(self, continuous=True, drift_all=bool(self.drift))
 
     def reading(self, data: "TableOptions") -> "TableOptions":
         """Return the options that read the table with its replicates as its groups."""
@@ -204,7 +236,7 @@ class ThreatOptions:
         return stated
 
     def threats(self, X: "DataFrame") -> list["Threat"]:
-        """Return the ball or the drift on these raw columns, for each of `sizes`."""
+        """Return the ball on these raw columns, for each of `sizes`."""
         moving = self._moving(tuple(map(str, X.columns)))
         return [self._ball(X, moving, *size).threat for size in self.sizes()]
 
@@ -213,19 +245,44 @@ class ThreatOptions:
 
         X = pd.DataFrame(table.X_raw, columns=table.feature_names, copy=False)
         moving = self._moving(table.feature_names, table.frozen)
-        shared = self._measured(table, moving, notes)
+        shared, ball = self._measured(table, moving, notes), self
         if self.drift_radius is not None:
-            drift = ThreatOptions(
-                drift=self.drift, radius=[self.drift_radius], continuous=self.continuous
+            drift = replace(
+                self, norm=None, radius=[self.drift_radius], radii=None, max_features=None
             )
-            shared.append(drift._possible_ball(X, moving, *drift.sizes()[0], notes))
-        ball = self if self.drift_radius is None else replace(self, drift=None, drift_radius=None)
+            shared += drift._parts(X, moving, table.frozen, notes)
+            ball = replace(self, drift=None, drift_radius=None, drift_all=False)
         sums = [shared]
         if not shared or any((ball.norm, ball.radius, ball.radii, ball.max_features, ball.drift)):
-            sums = [
-                [*shared, ball._possible_ball(X, moving, *size, notes)] for size in self.sizes()
-            ]
+            sums = [[*shared, part] for part in ball._parts(X, moving, table.frozen, notes)]
         return [self._within_bounds(_added(parts), X, notes) for parts in sums]
+
+    def _parts(
+        self, X: "DataFrame", moving: "Mask", one_hot: "Mask", notes: list[str]
+    ) -> list[StatedThreat]:
+        """Return the ball or the drift, for each of `sizes`."""
+        import numpy as np
+
+        from overparam.preprocessing import find_spectrum
+        from overparam.tables import abridge
+
+        names, axis, options = list(X.columns), np.arange(len(moving)), self
+        if self.drift and not self.drift_all:
+            # A frozen wavelength keeps its place on the axis.
+            spectrum = find_spectrum(names, one_hot)
+            if not moving[spectrum].any():
+                spectrum = find_spectrum(names, ~moving)
+            drifting, is_inside = spectrum[moving[spectrum]], np.isin(axis, spectrum)
+            if (others := moving & ~is_inside).any() or (np.diff(drifting) < 0).any():
+                notes.append(
+                    f"The drift runs along the {len(drifting):,} columns from "
+                    f"{names[drifting[0]]} to {names[drifting[-1]]}, in the order of their numbers"
+                    + f", and leaves out {abridge(X.columns[others])}" * bool(others.any())
+                    + "; --drift-all takes all columns, in file order."
+                )
+            moving, axis = moving & is_inside, np.r_[spectrum, axis[~is_inside]]
+            options = replace(self, drift_all=not others.any())
+        return [options._possible_ball(X, moving, axis, *size, notes) for size in self.sizes()]
 
     def _moving(self, names: tuple[str, ...], frozen: "Mask | bool" = False) -> "Mask":
         import numpy as np
@@ -248,14 +305,11 @@ class ThreatOptions:
 
         parts, frozen = [], None if moving.all() else ~moving
         if self.remeasured:
-            files = [self._read_remeasured(table, path) for path in self.remeasured]
-            notes += [text for file in files for text in file.notes]
-            rows = np.concatenate([file.rows for file in files])
-            samples = (
-                rows if self.replicates is None or table.groups is None else table.groups[rows]
-            )
-            again = np.vstack([file.X for file in files])
-            threat = Threat.from_pairs(table.X_raw[rows], again, groups=samples, frozen=frozen)
+            files = self._read_remeasured(table, notes)
+            first, again, samples = map(np.concatenate, zip(*files, strict=True))
+            if self.replicates and not self.standards and table.groups is not None:
+                samples = table.groups[samples]
+            threat = Threat.from_pairs(first, again, groups=samples, frozen=frozen)
             names = " and ".join(dict.fromkeys(path.name for path in self.remeasured))
             words = f"the differences measured on {threat.n_measured} samples in {names}"
             parts.append(StatedThreat(threat, words, "remeasured", "measured", _MEASURED_UNIT))
@@ -275,22 +329,29 @@ class ThreatOptions:
             )
         return parts
 
-    def _read_remeasured(self, table: "Table", path: Path) -> "Remeasured":
-        from overparam.tables import read_remeasured
+    def _read_remeasured(self, table: "Table", notes: list[str]) -> list["Remeasured"]:
+        from overparam.tables import read_remeasured, read_standards
 
-        try:
-            return read_remeasured(
-                table, path, variable=self.remeasured_variable, sheet=self.remeasured_sheet
-            )
-        except ValueError as error:
-            # The reader's advice names the options of the first file.
-            text = re.sub(r"--(variable|sheet)\b", r"--remeasured-\1", str(error))
-            if re.search(r"--(\w+-row|transpose|separator|decimal|encoding)\b", text):
-                text += " Those options apply to the table too, so save this file in its layout."
-            raise ValueError(text) from None
+        standards = None
+        if self.standards:
+            where = {"variable": self.standards_variable, "sheet": self.standards_sheet}
+            with _advising_on("--standards"):
+                standards = read_standards(table, self.standards, notes, **where)
+        where = {"variable": self.remeasured_variable, "sheet": self.remeasured_sheet}
+        with _advising_on("--remeasured"):
+            return [
+                read_remeasured(table, path, standards, notes, **where)
+                for path in self.remeasured or ()
+            ]
 
     def _possible_ball(
-        self, X: "DataFrame", moving: "Mask", p: float, radius: Radius, notes: list[str]
+        self,
+        X: "DataFrame",
+        moving: "Mask",
+        axis: "Indices",
+        p: float,
+        radius: Radius,
+        notes: list[str],
     ) -> StatedThreat:
         """Return `_ball` such that markers and 0/1 columns keep to their codes."""
         import numpy as np
@@ -319,7 +380,7 @@ class ThreatOptions:
         if self.radii is not None:
             coded = coded & ~np.isin(X.columns, list(_read_radii(self.radii, list(X.columns))))
         if not coded.any():
-            return self._ball(X, moving, p, radius)
+            return self._ball(X, moving, p, radius, axis)
         if not (self.drift or radius.relative) and radius.size >= 1:
             stated, ends = self._ball(X, moving, p, radius), codes or (0, 1)
             bounds = (np.where(coded, ends[index], np.nan) for index in (0, -1))
@@ -329,16 +390,23 @@ class ThreatOptions:
                 f"A change of {radius} gives the markers values that they cannot have. To misread "
                 "whole markers, leave out --radius, --norm and --drift, and give --max-features."
             )
-            return self._ball(X, moving, p, radius)
+            return self._ball(X, moving, p, radius, axis)
         notes.append(
             f"Columns of 0 and 1 do not change ({abridge(X.columns[coded])}); --continuous moves "
             "them like the others."
         )
-        stated = self._ball(X, moving & ~coded, p, radius)
+        stated = self._ball(X, moving & ~coded, p, radius, axis)
         return stated._replace(words=f"{stated.words} (columns of 0 and 1 stay as they are)")
 
-    def _ball(self, X: "DataFrame", moving: "Mask", p: float, radius: Radius) -> StatedThreat:
-        """Return the change in every column, or the drift. NaN cells are gaps."""
+    def _ball(
+        self,
+        X: "DataFrame",
+        moving: "Mask",
+        p: float,
+        radius: Radius,
+        axis: "Indices | None" = None,
+    ) -> StatedThreat:
+        """Return the change in every column, or the drift along ``axis``. NaN cells are gaps."""
         import numpy as np
 
         from overparam._rounding import column_spread
@@ -347,10 +415,11 @@ class ThreatOptions:
         names = tuple(map(str, X.columns))
         own = {} if self.radii is None else _read_radii(self.radii, names)
         spread, basis = column_spread(X), None
-        if self.drift:
+        if self.drift and axis is not None:
             # An offset is the same in every column, or it would not be an offset.
             spread = np.full(len(names), spread[moving].mean())
-            basis = Threat.drift(len(names), str(self.drift), frozen=~moving).basis
+            drift = Threat.drift(len(names), str(self.drift), frozen=~moving[axis])
+            basis = drift.select(np.argsort(axis)).basis
         size = radius.size or float(bool(own))
         sizes = [own.get(name, radius) for name in names]
         scale = np.where([each.relative for each in sizes], spread, 1.0) * moving
@@ -384,7 +453,9 @@ class ThreatOptions:
         subject = f"any {self.max_features} of the inputs" if self.max_features else "every input"
         spread = "the mean standard deviation" if self.drift else "its standard deviation"
         size = f"{radius} of {spread}" if radius.relative else str(radius)
-        words = f"{_DRIFT_WORDS[self.drift] if self.drift else subject + ' off'} by up to {size}"
+        if self.drift:
+            subject = "the whole row" if self.drift_all else "the whole spectrum"
+        words = f"{subject} {_DRIFT_WORDS[self.drift] if self.drift else 'off'} by up to {size}"
         if p != math.inf:
             words += f" (together, in the ℓ{p:g} norm)"
         elif self.drift and self.drift != Drift.OFFSET:
@@ -435,6 +506,18 @@ def threat_name(p: float, radius: Radius, *details: object) -> str:
     """Return a threat's entry in a legend."""
     size = f"ℓ{p:g} {radius}{' of s.d.' if radius.relative else ''}".replace("inf", "∞")
     return ", ".join(map(str, filter(None, (size, *details))))
+
+
+@contextmanager
+def _advising_on(flag: str) -> Iterator[None]:
+    """Turn the reader's advice, which names the options of the table, to the file of ``flag``."""
+    try:
+        yield
+    except ValueError as error:
+        text = re.sub(r"--(variable|sheet)\b", rf"{flag}-\1", str(error))
+        if re.search(r"--(\w+-row|transpose|separator|decimal|encoding)\b", text):
+            text += " Those options apply to the table too, so save this file in its layout."
+        raise ValueError(text) from None
 
 
 def _added(parts: Sequence[StatedThreat]) -> StatedThreat:
