@@ -331,7 +331,11 @@ def test_a_classifier_is_fooled_wherever_a_grid_fools_it(n_classes):
     assert result.exact
 
 
-@pytest.mark.parametrize("threat", [Threat(2, 0.4), Threat(radius=0.2) + Threat(1, 0.2)], ids=str)
+@pytest.mark.parametrize(
+    "threat",
+    [Threat(2, 0.4), Threat(radius=0.2) + Threat(1, 0.2), Threat.drift(3, "linear", 0.3)],
+    ids=str,
+)
 def test_a_missing_cell_counts_as_a_frozen_one(threat):
     network, X, y = fitted(3, (15,))
     imputer, gaps = SimpleImputer(strategy="constant", fill_value=0.5).fit(X), [True, False, False]

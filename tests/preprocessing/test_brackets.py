@@ -173,8 +173,19 @@ def test_msc_has_no_bound_where_its_slope_can_vanish():
     model, X, y = fitted("msc", 6)
     result = op.audit(model, X, y, op.Threat(radius=10.0))
     assert result.adversarial_risk_upper == np.inf
+    assert "at least" in repr(result)
     assert not result.exact
     assert 100 < result.adversarial_risk < np.inf
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("head", HEADS)
+def test_a_head_behind_snv_is_bounded_where_a_spectrum_can_be_flattened(head):
+    model, X, y = fitted("snv", 5, HEADS[head])
+    _, _, lower, upper = ends(interval(model, X[:1], y[:1], op.Threat(radius=10.0)))
+    values = model.predict(np.random.default_rng(0).normal(size=(2000, 5)))
+    assert -np.inf < lower[0] <= values.min() + 1e-9
+    assert np.inf > upper[0] >= values.max() - 1e-9
 
 
 @pytest.mark.parametrize("steps", ["snv", "msc"])

@@ -120,7 +120,7 @@ class _Prover:
         start, around = x @ first.weights + first.offsets, Neighbourhood(reach, row, self.metric)
         gains = self.gains
         if reach.missing is not None and reach.missing[row].any():
-            gains = reach.pull_back(reach.raw_gradient(first.weights.T) * ~reach.missing[row])
+            gains = reach.gains(first.weights.T, np.array([row]))
         if reach.is_separable:
             fall, rise = around.support(-gains), around.support(gains)
         else:

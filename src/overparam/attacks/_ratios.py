@@ -23,7 +23,7 @@ from overparam._typing import Array, Indices, Mask
 from overparam.attacks._search import STEPS, Extremes, ascend, explore, offer, search
 from overparam.attacks._task import AttackTask, Found, attack_form
 from overparam.models import Cascade, Form, Ratio, Reach, read_model
-from overparam.preprocessing import gram_diagonal_bound
+from overparam.preprocessing import SparsePlusLowRank, gram_diagonal_bound
 from overparam.threat import Ball, lp_norm
 
 _CLOSED = 1e-8
@@ -53,11 +53,7 @@ class _Divisor:
 
     def at(self, z: Array, rows: Indices) -> Array:
         """Return the form's inputs at the points ``z``."""
-        return self.inputs[rows] + self.reach.forward(self._present(self.reach.raw_change(z), rows))
-
-    def gains(self, gradients: Array, rows: Indices) -> Array:
-        """Turn gradients for the form's inputs into gradients for ``z``."""
-        return self.reach.pull_back(self._present(self.reach.raw_gradient(gradients), rows))
+        return self.inputs[rows] + self.reach.change(z, rows)
 
     def swings(self, gradients: Array) -> Array:
         """Return limits on the fall and the rise of each row's linear function, (2, n_samples)."""
@@ -155,11 +151,8 @@ class _Divisor:
 
         weights = np.tile(by_direction(ball.matrix), (len(reach.X), 1))
         for row in np.flatnonzero(reach.missing.any(axis=1)) if reach.missing is not None else ():
-            weights[row] = by_direction(self._present(ball.matrix, np.array([row])))
+            weights[row] = by_direction(reach.present(ball.matrix, np.array([row])))
         return weights
-
-    def _present(self, raw: Array, rows: Indices) -> Array:
-        return raw if self.reach.missing is None else raw * ~self.reach.missing[rows]
 
 
 class _Climbs:
@@ -178,13 +171,13 @@ class _Climbs:
         """Return `values`, and their gradients for ``z``."""
         inputs = self.divisor.at(z, rows)
         values, gradients = self.form.value_and_gradient(inputs, self.task.output)
-        return self._off_pole(values, inputs, rows), self.divisor.gains(gradients, rows)
+        return self._off_pole(values, inputs, rows), self.divisor.reach.gains(gradients, rows)
 
     def approach_poles(self, rows: Indices) -> None:
         """Try the points on either side of where the divisor falls to zero, or its least."""
         divisor, n_rows = self.divisor, len(self.task.inputs)
         z = self.task.reach.worst(-divisor.gradient[rows], rows)[0]
-        falls = -np.sum(divisor.gains(divisor.gradient[rows], rows) * z, axis=1)
+        falls = -np.sum(divisor.reach.gains(divisor.gradient[rows], rows) * z, axis=1)
         for left in (2 * _NEAR_POLE, -2 * _NEAR_POLE):
             needed = (1 - left) * divisor.size[rows]
             shares = needed / np.maximum(falls, needed)
@@ -223,7 +216,7 @@ class _RatioBracket(_Climbs):
                 break
             z, rows, before = extremes.z[climbs], extremes.rows[climbs], extremes.height[climbs]
             ratios, sizes, gradients = self._tangent(z, climbs)
-            gains, (least, most) = divisor.gains(gradients, rows), divisor.limits
+            gains, (least, most) = divisor.reach.gains(gradients, rows), divisor.limits
             corners, best = divisor.reach.worst(gradients, rows)
             gap = best - np.sum(gains * z, axis=1)
             if divisor.form.by_norm:
@@ -251,7 +244,9 @@ class _RatioBracket(_Climbs):
             z[:, ball.entries] = corner
             ratios, sizes, gradients = self._tangent(z, climbs)
             bend = np.maximum(-ratios, 0.0) / (2 * sizes)
-            gap, width = divisor.curved_gap(divisor.gains(gradients, rows), bend, z, rows, others)
+            gap, width = divisor.curved_gap(
+                divisor.reach.gains(gradients, rows), bend, z, rows, others
+            )
             highest = np.maximum(highest, ratios + _over(gap, sizes - width))
             offer(extremes, self.values, climbs, divisor.reach.project(z, rows))
         self._limit(climbs, np.where(highest <= 0, rest + highest, np.inf))
@@ -324,7 +319,7 @@ def _attack_cascade(form: Cascade, task: AttackTask) -> Found:
     is_bounded = np.isfinite(widths.max(axis=1))
     moves, limits = _attack_in_boxes(form, task, np.where(is_bounded[:, None], widths, 0.0))
     towards = np.divide(np.sign(moves), widths[rows], out=np.zeros_like(moves), where=moves != 0)
-    gains = found.divisor.gains(form.first.linearise(task.inputs[rows], towards)[1], rows)
+    gains = found.divisor.reach.gains(form.first.linearise(task.inputs[rows], towards)[1], rows)
     offer(extremes, found.values, climbs, task.reach.best(gains, rows))
     if form.is_smooth:
         for starts in (np.zeros_like(extremes.z), extremes.z.copy()):
@@ -364,4 +359,9 @@ def _output_widths(divisor: _Divisor) -> Array:
         divisor.reach.entry_limits(matrix).max(axis=0)
         for matrix in (form.weights @ form.vector.slopes, form.rest.slopes)
     )
-    return np.asarray(_over(numerators + ratios * drift, least[:, None]) + rest)
+    widths = _over(numerators + ratios * drift, least[:, None])
+    if form.by_norm:
+        # A vector over its norm stays on the unit sphere.
+        norms = SparsePlusLowRank.of(form.weights).row_norms(np.ones(form.weights.shape[1]))
+        widths = np.minimum(widths, ratios + norms)
+    return np.asarray(widths + rest)

@@ -63,8 +63,8 @@ def in_coordinates(function: Smooth, inputs: Array, reach: Reach) -> Smooth:
     """Return a function of inputs as a function of ``z``."""
 
     def smooth(z: Array, rows: Indices) -> tuple[Array, Array]:
-        values, gradients = function(inputs[rows] + reach.change(z), rows)
-        return values, reach.gains(gradients)
+        values, gradients = function(inputs[rows] + reach.change(z, rows), rows)
+        return values, reach.gains(gradients, rows)
 
     return smooth
 

@@ -83,6 +83,8 @@ class Network(Form):
     has_head: bool = False
     """Whether the last layer is a later step's, whose constant has to be measured."""
 
+    handles_gaps = True
+
     @cached_property
     def _runs(self) -> list[list[Layer]]:
         """The layers, cut after each activation. The last run has none."""

@@ -50,9 +50,9 @@ class Reach(Region):
         reach.room = reach.room and (-widths, widths)
         return reach
 
-    def change(self, z: Array) -> Array:
+    def change(self, z: Array, rows: Indices | None = None) -> Array:
         """Return the change of the step's inputs for each row of ``z``."""
-        return self.forward(self.raw_change(z))
+        return self.forward(self.present(self.raw_change(z), rows))
 
     def forward(self, raw: Array) -> Array:
         """Turn changes of the raw features into changes of the step's inputs."""
@@ -62,9 +62,9 @@ class Reach(Region):
         """Turn gradients for the step's inputs into gradients for the raw features."""
         return gradients if self.jacobian is None else gradients @ self.jacobian
 
-    def gains(self, gradients: Array) -> Array:
+    def gains(self, gradients: Array, rows: Indices | None = None) -> Array:
         """Turn gradients for the step's inputs into gradients for ``z``."""
-        return self.pull_back(self.raw_gradient(gradients))
+        return self.pull_back(self.present(self.raw_gradient(gradients), rows))
 
     def max_shift(self, coef: Array, rows: Indices | None = None) -> Array:
         """Return a quick limit on the rise of ``inputs @ coef``, for each row of ``coef``."""

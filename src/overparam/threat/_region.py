@@ -86,6 +86,10 @@ class Region:
         """Turn gradients for the features into gradients for ``z``."""
         return _joined([ball.pull_back(coef) for ball in self.balls], len(coef))
 
+    def present(self, values: Array, rows: Indices | None) -> Array:
+        """Return changes or gradients of the features, with 0 in the cells that ``rows`` lack."""
+        return values if rows is None or self.missing is None else values * ~self.missing[rows]
+
     def admit(self, values: Array, rows: Indices | None = None) -> Array:
         """Return changed rows with each cell inside its bounds, and markers at whole numbers."""
         if self.room is None:
@@ -190,8 +194,7 @@ class Region:
 
     def max_rise(self, coef: Array, rows: Indices | None = None) -> Array:
         """Return a quick limit on ``coef @ change``, for each row of ``coef``."""
-        if rows is not None and self.missing is not None:
-            coef = coef * ~self.missing[rows]
+        coef = self.present(coef, rows)
         limits = self.max_linear(self.pull_back(coef), rows)
         if rows is None or self.is_separable:
             return limits
@@ -231,7 +234,7 @@ class Region:
 
         ``work`` multiplies the limits on branching and on conic programs.
         """
-        coef = coef if self.missing is None else coef * ~self.missing[rows]
+        coef = self.present(coef, rows)
         gains = self.pull_back(coef)
         if self._is_capped:
             z, bound = self.balls[0].solve_capped(np.abs(gains), self._caps(gains, rows), work)
