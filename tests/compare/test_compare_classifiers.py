@@ -170,3 +170,13 @@ def test_bad_input(change, message):
     X, y = labelled()
     with pytest.raises(ValueError, match=message):
         op.compare(**{"models": MODELS, "X": X, "y": y, "threat": THREAT} | change)
+
+
+def test_a_model_that_finds_a_rare_class_is_recommended_but_not_on_noise():
+    def recommended(gap, seed):
+        y = np.arange(150) < 6
+        X = np.random.default_rng(seed).normal(size=(150, 3)) + gap * y[:, None]
+        return op.compare(MODELS, X, y, THREAT, cv=3).recommended
+
+    assert [recommended(3.0, seed) for seed in range(3)] == ["linear"] * 3
+    assert {recommended(0.0, seed) for seed in range(10)} == {"majority"}

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
-from scipy.stats import rankdata
+from scipy.special import ndtr, ndtri, stdtr
+from scipy.stats import hypergeom, rankdata
 
 from overparam._arrays import EPS
 from overparam._rounding import centred
@@ -192,7 +192,20 @@ class Majority(Baseline):
         if self.series is not None:
             return super().shows_signal(marks, level)
         terms = ((self.y - self.y.mean(axis=0)) * (marks - marks.mean(axis=0))).sum(axis=1)
-        return _chance(terms, self.blocks, mean=0.0) < level
+        chances = _chance(terms, self.blocks, mean=0.0), _chance_of_hits(self.y, marks, self.blocks)
+        return min(chances) < level
+
+
+def _chance_of_hits(y: Array, marks: Array, blocks: Blocks) -> float:
+    """Return the p-value that answers find some class, by Fisher's test on one row of each block.
+
+    A t test cannot pass on the few rows of a rare class, even if every answer is right.
+    """
+    rows = np.unique(blocks.labels, return_index=True)[1]
+    hits, sizes, answered = (each[rows].sum(axis=0) for each in (y * marks, y, marks))
+    chance = hypergeom.sf(hits - 1, len(rows), sizes, answered).min()
+    # Shared training rows inflate the variance, as in the t test.
+    return len(hits) * float(ndtr(ndtri(chance) / math.sqrt(1 + blocks.overlap * blocks.count)))
 
 
 def _auc(is_positive: Array, scores: Array, folds: Indices) -> float:
