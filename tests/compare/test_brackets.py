@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.dummy import DummyRegressor
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
@@ -227,12 +228,23 @@ def test_searches_tune_for_the_worst_case(data):
     assert search.best_score_ == pytest.approx(-np.sqrt(folds["adversarial_risk"]).mean())
     halving = ms.HalvingGridSearchCV(model, grid, scoring=scorer, cv=3, random_state=0).fit(X, y)
     assert halving.best_params_ == search.best_params_
-    weighted = ms.GridSearchCV(Ridge(), {"alpha": [30]}, scoring=scoring, refit="worst", cv=3)
-    assert weighted.fit(X, y, sample_weight=np.ones(60)).best_score_ < 0
     with pytest.raises(ValueError, match="give it cv=5"):
         RidgeCV(scoring=scorer).fit(X, y)
     assert RidgeCV([0.01, 30], scoring=scorer, cv=5).fit(X, y).alpha_ == 30
     assert search.score(X, y) == pytest.approx(scorer(search, X, y))
+
+
+@pytest.mark.parametrize(("routed", "several"), [(False, False), (True, False), (True, True)])
+def test_a_search_hands_its_weights_to_the_scorer(data, routed, several):
+    (X, y), weights, scorer = data, np.arange(60.0) % 7, op.scorer(THREAT)
+    fit = Ridge().fit(X[:40], y[:40], weights[:40])
+    scoring = {"score": scorer, "clean": op.scorer(op.Threat(radius=0))} if several else scorer
+    with config_context(enable_metadata_routing=routed):
+        model = Ridge().set_fit_request(sample_weight=True) if routed else Ridge()
+        cv = [(np.arange(40), np.arange(40, 60))]
+        search = ms.GridSearchCV(model, {}, scoring=scoring, refit="score", cv=cv)
+        search.fit(X, y, sample_weight=weights)
+    assert search.best_score_ == pytest.approx(scorer(fit, X[40:], y[40:], weights[40:]))
 
 
 def test_the_scorer_counts_a_class_that_a_fold_lacks_as_wrong(data):

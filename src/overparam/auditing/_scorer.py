@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from overparam._typing import Estimator, MatrixLike
 from overparam._validation import as_sample_weight, check_choice, check_count, check_number
@@ -23,7 +24,7 @@ class WorstCaseScorer:
     def __call__(
         self, estimator: Estimator, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike = None
     ) -> float:
-        if type(estimator).__name__ in ("_IdentityRegressor", "_IdentityClassifier"):
+        if type(estimator).__module__.startswith("sklearn.") and not hasattr(estimator, "fit"):
             raise ValueError(
                 "Leave-one-out in RidgeCV shows a scorer only predictions, which cannot be "
                 "attacked; give it cv=5, or use MinNormRegressorCV(threat)."
@@ -50,9 +51,11 @@ class WorstCaseScorer:
         losses = loss.of_error(error(found.interval, subject.y))
         return -float(loss.reported(np.average(losses, axis=0, weights=weights).mean()))
 
-    def _accept_sample_weight(self) -> bool:
-        # A search with several metrics asks this of each, and fails on a plain function.
-        return True
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the weights; scikit-learn's metadata routing would otherwise leave them out."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
 
 def scorer(
