@@ -180,3 +180,23 @@ def test_coefficients_behind_snv_say_so(cli, train):
     assert "snv, of 40 columns from 1100 nm to 1178 nm" in page_text()
     assert list(pd.read_csv("out/coefficients.csv")) == ["feature", "pls (after preprocessing)"]
     assert model["adversarial_risk"] <= model["adversarial_risk_upper"] < 2 * model["risk"]
+
+
+def test_a_spike_in_a_row_that_only_trains_is_listed(cli, train):
+    train.loc[21, "1130 nm"] += 0.5
+    train.to_csv("train.csv", index=False)
+    spectra(25, seed=1).to_csv("test.csv", index=False)
+    audit(cli, "--model", "ridge", "--test", "test.csv", "--jobs", 1)
+    assert re.search(r"of train.csv \S+ not tested [^.]*1130 nm", page_text())
+
+
+def test_each_advice_names_its_threat_and_says_when_a_model_would_beat_the_mean(cli, train):
+    models = ("--model", "mean", "--model", "ordinary-pls")
+    audit(cli, *models, "--radius", "1%", "--radius", "300%", *QUICK)
+    text = page_text()
+    assert re.search(r"Case 1, with [^:]* 1% [^:]*: Use the ordinary-pls model", text)
+    assert re.search(r"Case 2, with [^:]* 300% [^:]*: Use the mean", text)
+    limit = float(re.search(r"up to (\S+)% of a standard deviation, the ordinary-pls", text)[1])
+    found = audit(cli, *models, "--radius", f"{limit}%", *QUICK, out="")
+    mean, pls = (model["adversarial_rmse"] for model in found["models"])
+    assert pls == pytest.approx(mean, rel=0.05)

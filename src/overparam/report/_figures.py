@@ -50,7 +50,7 @@ def radius_figure(finding: Finding) -> str | None:
 
 def prediction_figure(finding: Finding) -> str:
     """Return the featured model's held-out predictions against the measured values."""
-    figure, rows = _new_figure(4.6, 4.4), finding.predictions
+    figure, rows = _new_figure(4.6, 4.4), finding.rows.query("is_tested")
     half_width = finding.half_width if finding.has_model else None
     plot_predictions(
         rows["y"].to_numpy(),

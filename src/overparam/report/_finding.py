@@ -130,6 +130,26 @@ class Finding:
             return str(comparison.recommended)
         return next((name for name in comparison.standings if name != self.baseline), self.baseline)
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether every part of the threat was measured."""
+        return all(part.n_measured for part in self.comparison.threat.parts)
+
+    @property
+    def model_for_smaller_errors(self) -> tuple[str, float] | None:
+        """If only the threat makes the `baseline` win: a model that beats it, and up to where."""
+        comparison = self.comparison
+        # In time, a lead over the mean may come from a shared trend.
+        if self.has_model or comparison.threat.is_zero or comparison.plan.dependence.is_serial:
+            return None
+        leads = [
+            (name, radius)
+            for name, radius in comparison.break_even_radii.items()
+            if 0 < radius < comparison.threat.radius
+            and comparison.above_the_mean(name, comparison.loss.key).high < 0
+        ]
+        return max(leads, key=lambda lead: lead[1], default=None)
+
     # Errors and radii as text
 
     @property
@@ -153,9 +173,8 @@ class Finding:
 
         A worst case adds the shift of the prediction to its error. By chance their squares add.
         """
-        comparison, errors = self.comparison, self.comparison.errors[self.featured]
-        is_measured = all(part.n_measured for part in comparison.threat.parts)
-        if self.classes or not is_measured or errors.unit_shift is None:
+        errors = self.comparison.errors[self.featured]
+        if self.classes or not self.is_measured or errors.unit_shift is None:
             return None
         return math.sqrt(np.mean(np.hypot(errors.clean, errors.worst - errors.clean) ** 2))
 
@@ -268,29 +287,36 @@ class Finding:
     # The rows
 
     @cached_property
-    def predictions(self) -> DataFrame:
-        """Each tested row's label, target and held-out prediction, and why it is unusual.
+    def rows(self) -> DataFrame:
+        """Each row's label, target and held-out prediction, if any, and why it is unusual.
 
         Rows that were tested more than once have the first result: a mean would hide errors.
         """
-        rows = self.comparison.held_out(self.featured).drop_duplicates("row").sort_values("row")
-        labels, reasons = self.table.index, np.full(len(self.table.X), "", dtype=object)
+        tested = self.comparison.held_out(self.featured).drop_duplicates("row").set_index("row")
+        tables = [table for table in (self.table, self.test) if table is not None]
+        labels = [
+            f"{label} of {table.description.file}" if self.test else label
+            for table in tables
+            for label in table.index
+        ]
+        reasons = np.full(len(labels), "", dtype=object)
         if (inputs := self.unusual_inputs) is not None:
             described = inputs["reason"] + " (most of all in " + inputs["column"] + ")"
-            reasons = np.where(inputs["unusual"], described, "")
-        if self.test is not None:
-            labels, reasons = (
-                np.r_[labels, self.test.index],
-                np.r_[reasons, [""] * len(self.test.X)],
-            )
+            reasons[: len(inputs)] = np.where(inputs["unusual"], described, "")
         limit = math.inf
         if not self.classes:
-            limit = max(_LARGE_ERROR * rows["error"].median(), SAME_RISK * rows["y"].abs().max())
+            limit = max(
+                _LARGE_ERROR * tested["error"].median(), SAME_RISK * tested["y"].abs().max()
+            )
+        y = np.concatenate([table.y for table in tables])
+        rows = pd.DataFrame({"label": labels, "y": y, "input_reason": reasons})
+        rows = rows.join(tested[["prediction", "error"]])
+        is_large = rows["error"] > limit
         return rows.assign(
-            label=labels[rows["row"]],
-            input_reason=reasons[rows["row"]],
-            is_large_error=rows["error"] > limit,
-        ).eval("unusual = is_large_error or input_reason != ''")
+            is_tested=rows.index.isin(tested.index),
+            is_large_error=is_large,
+            unusual=is_large | (reasons != ""),
+        )
 
     @cached_property
     def _figures(self) -> DataFrame:

@@ -26,16 +26,16 @@ _TREES = {
     "forest": "A random forest, whose depth is tuned for the worst case.",
 }
 _REGRESSORS = {
-    "mean": "Predicts the mean of the target, whatever the input. Any useful model must beat it.",
+    "mean": "Predicts the mean of the target, whatever the input. A useful model does better.",
     "min-norm": "Least squares. With more columns than rows, the exact fit of least norm.",
     "ridge": "Least squares with all coefficients shrunk, tuned for the worst case.",
     "lasso": "Least squares with most coefficients at zero, tuned for the worst case.",
     "pls": "Partial least squares, tuned for the worst case.",
-    ORDINARY_PLS: "Partial least squares as it is usually tuned: for clean error alone.",
+    ORDINARY_PLS: "Partial least squares with the usual tuning, for clean error alone.",
     "adversarial": "A linear model that is trained directly against the input error.",
 }
 _CLASSIFIERS = {
-    "majority": "Gives the most common class, whatever the input. Any useful model must beat it.",
+    "majority": "Gives the most common class, whatever the input. A useful model does better.",
     "max-margin": "The linear boundary that lies furthest from the rows of both sides.",
     "ridge": "Logistic regression with all coefficients shrunk, tuned for the worst case.",
     "lasso": "Logistic regression with most coefficients at zero, tuned for the worst case.",

@@ -38,6 +38,7 @@ def render_page(
     compared = {name for finding in findings for name in finding.comparison.errors}
     return templates.get_template("page.html").render(
         findings=findings,
+        threats=list(dict.fromkeys(finding.threat.words for finding in findings)),
         targets=tables[0].target_names,
         files=[table.description for table in tables],
         settings=settings,

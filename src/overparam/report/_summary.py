@@ -9,9 +9,10 @@ from overparam.report._finding import LEVEL, Finding
 from overparam.report._lineup import ORDINARY_PLS
 
 _ORIGINS = {
-    "assumed": "That input error is an assumption, not a measurement.",
-    "given": "That input error was given to the audit, which did not measure it.",
-    "measured": "That input error was measured.",
+    "assumed": "The size of the input error is an assumption, not a measurement.",
+    "given": "The size of the input error was given to the audit, not measured.",
+    "measured": "The input error was measured.",
+    "partly measured": "One part of the input error was measured, and the rest was given.",
 }
 
 
@@ -53,13 +54,16 @@ def _errors(finding: Finding) -> Iterator[str]:
         if name == finding.baseline:
             return
         yield f"The closest model, {name}, has {clean} on clean inputs."
-    yield f"With {finding.threat.words}, the worst case is {finding.worst_error(name)}."
+    yield f"With {finding.threat.words}, the model's worst case is {finding.worst_error(name)}."
     if (expected := finding.remeasured_rmse) is not None:
         yield f"If those differences fall at random, expect about {format_number(expected, 2)}."
     if finding.has_model:
         yield f"Predicting {baseline} gives {finding.baseline_error}."
         if not comparison.beats_baseline:
             yield f"The data do not yet show clearly that the model is better than {baseline}."
+    if comparison.baseline.folds_leak:
+        yield "These errors may be too low, because neighbouring rows are alike and the folds"
+        yield "mixed them."
 
 
 def _weakest_class(finding: Finding) -> Iterator[str]:
@@ -76,18 +80,25 @@ def _interval(finding: Finding) -> Iterator[str]:
         yield f"There are too few rows to promise a {LEVEL:.0%} prediction interval."
     else:
         yield f"For {LEVEL:.0%} of new rows like these, {finding.target} should lie within"
-        yield f"{format_number(finding.half_width)} of the prediction, input error included."
+        centre = "the prediction, input error included" if finding.has_model else "the mean"
+        yield f"{format_number(finding.half_width)} of {centre}."
 
 
 def _assumption(finding: Finding) -> Iterator[str]:
     comparison, origin = finding.comparison, finding.threat.origin
     if comparison.threat.is_zero:
         return
-    yield _ORIGINS[origin]
+    yield _ORIGINS[
+        "partly measured" if origin == "measured" and not finding.is_measured else origin
+    ]
     if comparison.advice_radii is not None:
         low, high = comparison.advice_radii
         yield f"The advice holds for {finding.radius_range(low, high)},"
         yield "though the worst case grows with the input error."
+    elif fallback := finding.model_for_smaller_errors:
+        name, radius = fallback
+        yield f"The advice depends on that size: for {finding.radius_range(0, radius)},"
+        yield f"the {name} model has a lower worst case than {finding.baseline_words}."
     if origin == "assumed":
         yield "Give the real error with --radius, or measure it with --remeasured or --replicates."
 
