@@ -92,6 +92,12 @@ def test_faults_are_flagged_and_ordinary_or_attacked_rows_are_not(case):
     assert min(faults) >= 0.98
 
 
+def test_the_training_rows_of_a_wide_table_are_not_unusual():
+    X = np.random.default_rng(0).normal(size=(40, 2000))
+    model, _ = trained(X, X[:, 0], op.Threat(), ["mean"])
+    assert not model.predict_table(X).table["unusual"].any()
+
+
 def test_a_second_instrument_is_ordinary_only_if_the_threat_covers_it():
     rng, axis = np.random.default_rng(0), np.linspace(-1, 1, 100)
     X = spectra(rng, 260, 100)

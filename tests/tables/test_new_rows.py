@@ -138,6 +138,12 @@ def test_other_wavelengths_above_one_row_are_not_taken_for_data(spectra):
     assert_array_equal(read_table("train.npz", "y").schema.read("new.csv").X, spectra[:1])
 
 
+def test_a_category_is_no_label():
+    text = "site,x,y\n" + "".join(f"{'nsn'[k % 3]},{k * k}.5,{k % 4}\n" for k in range(9))
+    rows = read_table(save("t.csv", text), "y").schema.read("t.csv")
+    assert rows.labels.tolist() == list(range(2, 11))
+
+
 def test_one_column_never_stands_for_two():
     schema = read_table(save("t.csv", "t,T,y\n0.5,2,3\n4.5,5,7\n7.5,1,9\n"), "y").schema
     with pytest.raises(ValueError, match="lacks the column 'T'"):

@@ -143,6 +143,12 @@ def _classifier(
     """Return a final fit, calibrated by how far attacks put the true class behind another."""
     fit, held_out = _stored(pipeline, table.X), comparison.errors[name]
     errors, link = _best_known(held_out.upper, held_out.worst)[:, 0], _link(pipeline)
+    if (was_right := held_out.clean[:, 0] < 0).any():
+        # The attack on a model that is not linear stops at a wrong answer, which it could worsen.
+        # Such rows get the shifts of the others, in turn.
+        shifts = np.resize(errors[was_right] - held_out.clean[was_right, 0], len(errors))
+        is_open = np.isinf(held_out.upper[:, 0])
+        errors[is_open] = np.maximum(errors, held_out.clean[:, 0] + shifts)[is_open]
     if comparison.rows.max() < len(y) and isinstance(fit.form, StoredAffine):
         clean, worst = _attacked(pipeline, table.X_raw, y, comparison)[:, comparison.rows]
         if (clean < 0).all():

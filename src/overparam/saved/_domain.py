@@ -109,7 +109,8 @@ class Domain(FilePart, frozen=True):
         if len(changes := np.vstack(unseen_changes)):
             added = np.maximum(added, _limits(changes))
         # Each distance is a norm, so a change adds at most its own. A count must pass a whole one.
-        limits = _limits(measures) + added
+        # In a wide table, rows lie further along directions that they helped to find.
+        limits = np.maximum(_limits(measures), _limits(domain._measure(X)[0])) + added
         limits = np.r_[limits[:_N_DISTANCES].clip(min=1), np.floor(limits[_N_DISTANCES:]) + 0.5]
         domain = replace(domain, limits=dict(zip(REASONS, limits.tolist(), strict=True)))
         return domain, domain._judgement(measures, columns)

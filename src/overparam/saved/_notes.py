@@ -60,7 +60,7 @@ def model_notes(under: UnderThreat, target: str, name: str, level: float) -> Ite
     if predictor.is_proven:
         yield f"That holds with {under.description}."
     else:
-        yield f"That is not proven with {under.description}, but held for the attacks tried."
+        yield f"That is not proven with {under.description}, but estimated from attacks."
 
 
 def error_notes(

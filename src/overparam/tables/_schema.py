@@ -405,10 +405,16 @@ class Schema:
         if not named and cells.index is not None:
             is_name = cells.index_name and not cells.index_name.startswith("the ")
             return pd.Index(cells.index, object, name=cells.index_name if is_name else "label")
-        others = (c for c in sorted(cells.texts) if c not in used and cells.is_text(c))
+        texts = (c for c in sorted(cells.texts) if c not in used and cells.is_text(c))
+        others = (c for c in texts if could_label(cells.labels(c)))
         if (column := named[0] if named else next(others, None)) is None:
             return None
         return pd.Index(cells.labels(column), object, name=cells.names[column])
+
+
+def could_label(texts: Texts) -> bool:
+    """Return whether text has more values than rows for each, as names do and categories do not."""
+    return len(set(texts)) ** 2 >= len(texts)
 
 
 def is_numbered(cells: Cells) -> bool:

@@ -37,6 +37,7 @@ from overparam.tables._roles import Request, Roles, assign_roles, choose_table_c
 from overparam.tables._schema import (
     MISSING_CHOICES,
     Schema,
+    could_label,
     is_numbered,
     refuse_other_notation,
     with_implicit_zeros,
@@ -514,8 +515,9 @@ def _label_columns(cells: Cells, roles: Roles) -> tuple[str, ...]:
     names = [name for name, reason in roles.ignored.items() if reason.startswith(kinds)]
     names += [] if roles.groups is None else [cells.names[roles.groups]]
     texts = [name for name, reason in roles.ignored.items() if reason.startswith("text")]
-    distinct = {name: len(set(cells.labels(cells.names.index(name)))) for name in texts}
-    return (*names, *sorted(texts, key=lambda name: -distinct[name]))
+    labels = {name: cells.labels(cells.names.index(name)) for name in texts}
+    texts = [name for name in texts if could_label(labels[name])]
+    return (*names, *sorted(texts, key=lambda name: -len(set(labels[name]))))
 
 
 def _groups(
