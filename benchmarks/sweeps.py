@@ -151,7 +151,7 @@ def noise_findings(seed, is_fixed):
     return op.sweep(source, n_features=sizes, repeats=3, seed=seed, n_jobs=1).findings()
 
 
-def bench_false_claims_with_labels():
+def bench_false_peaks_with_labels():
     for is_fixed, split in enumerate(["random splits", "ten fixed test rows"]):
         found = [noise_findings(seed, is_fixed) for seed in range(60)]
         beats, peaks = sum(f.beats_baseline for f in found), sum(bool(f.peak) for f in found)
@@ -175,7 +175,7 @@ def claims_on_labels(make, shape, seed):
     return curve.findings().beats_baseline
 
 
-def bench_false_claims_on_labels():
+def bench_false_claims_with_labels():
     for kind, makers in verdicts.KINDS.items():
         cases = product(makers, verdicts.SHAPES, range(6))
         claims = [claim for case in cases if (claim := claims_on_labels(*case)) is not None]
