@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+from copy import deepcopy
 from itertools import product
 
 import lightgbm
@@ -15,15 +16,21 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.decomposition import PCA
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    OrdinalEncoder,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeRegressor
 
 from overparam import Threat, audit
 from overparam.attacks._tree_grid import Grid
-from overparam.models import Trees, read_model
+from overparam.models import Trees, _tree_readers, read_model
 
 # Training values are whole, so every threshold is within rounding of a multiple of a half.
 RNG = np.random.default_rng(0)
@@ -131,6 +138,9 @@ MODELS = {
     "scaled xgboost": make_pipeline(SimpleImputer(), MinMaxScaler(), StandardScaler(), xgb()),
     "scaled target": TransformedTargetRegressor(lgb(), transformer=StandardScaler()),
     "logarithm": TransformedTargetRegressor(xgb(), func=np.log1p, inverse_func=np.expm1),
+    "logarithm as a transformer": TransformedTargetRegressor(
+        lgb(), transformer=FunctionTransformer(np.log, np.exp)
+    ),
     "vote": ensemble.VotingRegressor([("a", forest()), ("b", lgb())], weights=[1, 3]),
 }
 
@@ -162,6 +172,54 @@ def test_a_radius_or_bound_that_ends_on_a_threshold(front, last):
     model = make_pipeline(front, clone(last)).fit(X_TRAIN, Y_TRAIN)
     for threat in (Threat(radius=0.5), Threat(radius=1, lower=-0.5, upper=2.5)):
         assert_exact(model, threat, X_TRAIN[:8])
+
+
+SINGLES = (X_TRAIN * 0.07 + 3.1).astype(np.float32)
+SINGLE_TABLE = pd.DataFrame(SINGLES, columns=list("abc"))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        SINGLES,
+        SINGLE_TABLE,
+        SINGLE_TABLE.assign(c=X_TRAIN[:, 2].astype(np.int8)),
+        SINGLE_TABLE.assign(c=X_TRAIN[:, 2]),
+    ],
+    ids=["array", "table", "short integers", "doubles"],
+)
+@pytest.mark.parametrize("p", [1, np.inf])
+def test_a_scaler_rounds_float32_rows_as_it_did_in_training(table, p):
+    model = make_pipeline(StandardScaler(), xgb()).fit(table, Y_TRAIN)
+    values, rows = np.asarray(table, float), table[:8]
+    threat = Threat(p, 1.3, scale=np.ptp(values, axis=0) / 6, frozen=[1])
+    result = audit(model, rows, Y, threat)
+    assert result.exact
+    assert np.array_equal(result.prediction, model.predict(rows))
+    assert np.array_equal(np.abs(model.predict(result.X_adv) - Y), result.worst_error)
+    assert_allowed(np.asarray(result.X_adv, float), values[:8], threat)
+
+    def predict(points):
+        if isinstance(table, np.ndarray):
+            return model.predict(points.astype(np.float32))
+        kinds = {name: np.result_type(kind, np.float32) for name, kind in table.dtypes.items()}
+        return model.predict(pd.DataFrame(points, columns=table.columns).astype(kinds))
+
+    ends = enumerated(
+        predict, values[:8], threat, (np.unique(values)[:, None] + [-1e-5, 0]).ravel()
+    )
+    assert result.worst_error == pytest.approx(np.abs(ends - Y).max(axis=0))
+
+
+def test_float32_rows_keep_their_predictions_in_a_classifier_and_in_an_unread_pipeline():
+    labels, threat = 1 * (np.median(Y_TRAIN) < Y_TRAIN), Threat(radius=1e-3, frozen=[0, 1])
+    model = make_pipeline(StandardScaler(), xgb(xgboost.XGBClassifier)).fit(SINGLES, labels)
+    result = audit(model, SINGLES[:60], labels[:60], threat)
+    assert result.exact
+    assert result.risk == np.mean(model.predict(SINGLES[:60]) != labels[:60])
+    model = make_pipeline(KNNImputer(), StandardScaler(), xgb()).fit(SINGLES, Y_TRAIN)
+    result = audit(model, SINGLES[:8], Y, threat)
+    assert np.array_equal(result.prediction, model.predict(SINGLES[:8]))
 
 
 @pytest.mark.parametrize("last", [forest(), hgb(), xgb(), lgb()])
@@ -232,6 +290,31 @@ def test_a_table_with_named_categories(model):
         points = cells(X_TRAIN[row, :2], threat, np.r_[PROBES, X_TRAIN[:, :2].mean(axis=0)])
         tried = rows.iloc[[row] * len(points)].assign(a=points[:, 0], b=points[:, 1])
         assert worst == pytest.approx(np.abs(model.predict(tried) - Y_TRAIN[row]).max())
+
+
+@pytest.mark.parametrize("change", ["hidden", "reordered", "refused"])
+def test_other_internals_of_histogram_boosting_lose_only_the_proof(change, monkeypatch):
+    kinds = pd.Categorical(X_TRAIN[:, 2].astype(int))
+    table, threat = pd.DataFrame({"a": X_TRAIN[:, 0], "kind": kinds}), Threat(radius=0.8)
+    model = hgb().fit(table, Y_TRAIN)
+    exact = audit(model, table[:8], Y, threat)
+
+    def changed_copy(step):
+        step = deepcopy(step)
+        if change == "hidden":
+            vars(step).update({k: None for k, v in vars(step).items() if hasattr(v, "transform")})
+        elif change == "reordered":
+            encoder = _tree_readers._inner_encoder(step)
+            encoder.categories_ = [each[::-1] for each in encoder.categories_]
+        else:
+            step.n_features_in_ = "unknown"
+        return step
+
+    monkeypatch.setattr(_tree_readers, "deepcopy", changed_copy)
+    result = audit(model, table[:8], Y, threat)
+    assert exact.exact
+    assert result.adversarial_risk_upper == np.inf
+    assert result.risk <= result.adversarial_risk <= exact.adversarial_risk
 
 
 def test_xgboost_with_names_beyond_ascii():

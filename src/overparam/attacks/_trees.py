@@ -18,8 +18,8 @@ from overparam.threat import lp_norm
 
 _PROCESS_ROWS = 512
 """Fewer rows, at the default budget, are usually done before worker processes have started."""
-_SLACK = 1e-12
-"""The share of its terms by which a front that mixes features may round an input."""
+_SLACK, _SINGLE_SLACK = 1e-12, 1e-6
+"""The share of its terms by which a front may round an input, in float64 and in float32."""
 _PAST = 1 + 4 * np.finfo(np.float64).eps
 """Carries a change past the bound that it was measured to, so that it is clipped to that."""
 _CORRECTIONS = 4
@@ -179,6 +179,7 @@ class _Separate:
                 break
             shortfall = np.nan_to_num(inputs.clip(first, last) - inputs) / slopes
             raw = np.abs(reach.X + reach.raw_change(z))[:, ball.columns]
+            raw = raw.astype(np.float32) if self._task.model.inputs.stays_single else raw
             ulp = np.maximum(np.spacing(raw) / ball.matrix, np.spacing(np.abs(z)))[:, self._sources]
             direction = np.where(inputs <= above, 1.0, -1.0) * np.sign(slopes)
             z[:, self._sources] += missed * direction * np.maximum(np.abs(shortfall), ulp)
@@ -193,12 +194,13 @@ class _Together:
         self._task, reach = task, task.reach
         picked = sparse.eye_array(reach.n_inputs, format="csr")[used]
         shifts, slopes = np.zeros((2, *task.inputs.shape)), [sparse.csr_array((0, reach.size))]
+        slack = _SINGLE_SLACK if task.model.inputs.stays_single else _SLACK
         width = max(reach.n_inputs, reach.size, reach.X.shape[1])
         for part in slices(len(used), max(1, BLOCK_ENTRIES // width)):
             rows = picked[part].toarray()
             limits = np.array(reach.shift_limits(rows))
             terms = np.abs(reach.X) @ np.abs(reach.raw_gradient(rows)).T + limits
-            shifts[..., used[part]] = limits + _SLACK * terms * (limits > 0)
+            shifts[..., used[part]] = limits + slack * terms * (limits > 0)
             slopes.append(sparse.csr_array(reach.gains(rows)))
         self.links = SharedLinks(reach, sparse.csr_array(picked.T @ sparse.vstack(slopes)))
         box = task.inputs - shifts[0], task.inputs + shifts[1]

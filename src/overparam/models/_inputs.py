@@ -40,6 +40,10 @@ class Inputs:
         The column names of a DataFrame.
     stays_sparse : bool
         Whether the model gets sparse matrices.
+    single : ndarray of bool, shape (n_features,)
+        The columns that scikit-learn's steps compute with in float32.
+    stays_single : bool
+        Whether the model gets those in float32.
     """
 
     def __init__(self, X: MatrixLike) -> None:
@@ -58,6 +62,7 @@ class Inputs:
                 X = X.infer_objects()
                 kinds = _kinds(X)
             self._text, self._whole = ~np.isin(kinds, list("biufc")), np.isin(kinds, list("biu"))
+        self.single, self.stays_single = _single_columns(X), False
         self.missing: Mask | None = None
         if getattr(X, "ndim", None) != 2:
             self.X = as_finite_array(X, "X", ndim=2)
@@ -99,20 +104,26 @@ class Inputs:
         use them as codes.
         """
         taken = slice(None) if rows is None else rows
-        kept = self._text
+        kept = self._text if len(self._text) else np.zeros(len(self.single), dtype=bool)
         if self._whole.any():
             kept = kept | (self._whole & (values == self.X[taken]).all(axis=0))
+        if self.stays_single:
+            values = np.where(self.single, _single_within(values, self.X[taken]), values)
+            values = values.astype(np.float32 if self.single.all() else np.float64)
         if self.missing is not None and keep_missing:
             values = np.where(self.missing[taken], np.nan, values)
         if self._frame is None:
             return sparse.csr_matrix(values) if self.stays_sparse else values
         # Repeated rows would repeat labels, and transformers that join frames refuse those.
         index = self._frame.index if rows is None else pd.RangeIndex(len(rows))
-        if not kept.any():
+        is_mixed = self.stays_single and not self.single.all()
+        if not kept.any() and not is_mixed:
             return pd.DataFrame(values, index=index, columns=self._labels, copy=False)
         if kept.all():
             return self._frame.iloc[taken].set_axis(index)
         changed = pd.DataFrame(values[:, ~kept], copy=False)
+        if is_mixed:
+            changed = changed.astype(dict.fromkeys(np.flatnonzero(self.single[~kept]), np.float32))
         unchanged = self._frame.iloc[:, kept].iloc[taken].reset_index(drop=True)
         order = np.argsort(np.argsort(kept, kind="stable"))
         frame = pd.concat([changed, unchanged], axis=1, ignore_index=True).iloc[:, order]
@@ -200,6 +211,25 @@ def tolerance(expected: Array, term_sizes: Array | float, precision: Any) -> Arr
     """
     rounding = _SINGLE_ROUNDING if precision == np.float32 else _DOUBLE_ROUNDING
     return np.asarray(_SLOPE_ERROR * np.abs(expected).max(axis=0) + rounding * term_sizes)
+
+
+def _single_columns(X: MatrixLike) -> Mask:
+    """Return the float32 columns, and the short integers if all numbers together are float32."""
+    if not isinstance(X, pd.DataFrame):
+        shape = getattr(X, "shape", ())
+        return np.full(shape[-1] if len(shape) else 0, getattr(X, "dtype", None) == np.float32)
+    dtypes = X.dtypes.tolist()
+    numeric = {kind for kind in set(dtypes) if isinstance(kind, np.dtype) and kind.kind in "biuf"}
+    is_shared = bool(numeric) and np.result_type(*numeric) == np.float32
+    single = numeric if is_shared else numeric & {np.dtype(np.float32)}
+    return np.array([kind in single for kind in dtypes]) if single else np.zeros(len(dtypes), bool)
+
+
+def _single_within(values: Array, clean: Array) -> NDArray[np.float32]:
+    """Round to float32 towards the clean values, so that no change grows."""
+    rounded = values.astype(np.float32)
+    overshoots = np.abs(rounded - clean) > np.abs(values - clean)
+    return np.where(overshoots, np.nextafter(rounded, clean.astype(np.float32)), rounded)
 
 
 def _kinds(frame: pd.DataFrame) -> NDArray[np.str_]:

@@ -22,6 +22,7 @@ from overparam.models._inputs import Inputs, agree, tolerance
 from overparam.models._reach import Reach
 from overparam.models._registry import StepInput
 from overparam.models._torch import as_estimator
+from overparam.models._trees import GuidedBlackBox, Trees
 from overparam.threat import Threat
 
 _AFFINE_CHECKS = 3
@@ -31,6 +32,8 @@ _NONLINEAR_CHECKS = 96
 _PROBES = 256
 _TIE = 1e-6
 """Two ways of computing a number that differ by this share have only rounded it differently."""
+_JUMP = 1e-3
+"""Predictions in two precisions that differ by this share of their range have crossed a split."""
 
 
 class Model:
@@ -186,10 +189,43 @@ class Model:
         model.form = BlackBox(model.predict)
         return model
 
+    def _read(self) -> Form:
+        """Return the form that the readers give, which is not yet checked."""
+        given = StepInput(lambda: self.inputs.for_model(self.X), self.moving, "predict")
+        try:
+            return given.read(self.estimator)
+        except UnreadableError:
+            return self.form
+
+    def _keeps_single(self, form: Form) -> bool:
+        """Leave float32 columns in float32 if that decides predictions; return whether it does.
+
+        XGBoost puts its thresholds on the very values that a scaler gave it in training. The same
+        scaler in float64 would send about half of those values to the other side.
+        """
+        has_splits = isinstance(form, Chain) and isinstance(form.core, Trees | GuidedBlackBox)
+        is_unread = isinstance(form, BlackBox)
+        if not self.inputs.single.any() or not (is_unread or (has_splits and form.steps)):  # type: ignore[attr-defined]
+            return False
+        self.inputs.stays_single = True
+        if is_unread and not self._jumps():
+            self.inputs.stays_single = False
+        self.prediction = self.predict(self.X)
+        return self.inputs.stays_single
+
+    def _jumps(self) -> bool:
+        """Return whether the predictions now differ from `prediction` by more than rounding."""
+        try:
+            own = self.predict(self.X)
+        except (TypeError, ValueError):
+            return False
+        limit = _JUMP * np.ptp(own, axis=0) + 10 * _TIE * np.abs(own).max(axis=0)
+        return bool((np.abs(own - self.prediction) > limit).any())
+
     def _adopt(self, form: Form) -> None:
         """Take ``form`` as the model's if it follows ``predict``, at the rows and around them."""
         fallback, self.form = self.form, form
-        if not self._confirm():
+        if form is not fallback and not self._confirm():
             self.form = fallback
 
     def _confirm(self) -> bool:
@@ -222,7 +258,10 @@ class Model:
             if front is not None and not core.is_smooth:
                 # At a jump, the last bit that the estimator's own steps give decides the value.
                 own = self.received(self.X[rows] + changes, rows)
-                after = np.where(np.abs(own - after) <= _TIE * np.abs(after - before), own, after)
+                sizes = np.abs(after - before)
+                if self.inputs.stays_single:
+                    sizes += np.abs(after) + np.abs(self.X[rows] + changes) @ abs(front.slopes).T
+                after = np.where(np.abs(own - after) <= _TIE * sizes, own, after)
             if isinstance(core, Affine):
                 expected = changes @ core.slopes.T
             else:
@@ -297,12 +336,8 @@ def read_model(estimator: Estimator, X: MatrixLike, threat: Threat | None = None
     """
     estimator = as_estimator(estimator)
     model = Model(estimator, X, Threat() if threat is None else threat)
-    given = StepInput(lambda: model.inputs.for_model(model.X), model.moving, "predict")
-    try:
-        form = given.read(estimator)
-    except UnreadableError:
-        return model
-    model._adopt(form)
+    form = model._read()
+    model._adopt(model._read() if model._keeps_single(form) else form)
     return model
 
 

@@ -233,8 +233,10 @@ def _elimination(step: Estimator, given: StepInput) -> Form:
 
 @register(compose.TransformedTargetRegressor)
 def _transformed_target(step: Estimator, given: StepInput) -> Form:
-    if step.inverse_func is not None:
-        return with_link(given.read(step.regressor_), step.inverse_func)
+    is_function = type(step.transformer_) is preprocessing.FunctionTransformer
+    if is_function and step.transformer_.inverse_func is not None:
+        _require(not step.transformer_.inv_kw_args)
+        return with_link(given.read(step.regressor_), step.transformer_.inverse_func)
     count = step.transformer_.n_features_in_
     targets = StepInput(lambda: np.ones((1, count)), np.ones(count, dtype=bool), "transform")
     forward = targets.read_affine(step.transformer_).coef

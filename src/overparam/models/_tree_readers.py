@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn import compose, dummy, ensemble, tree
+from sklearn import compose, dummy, ensemble, preprocessing, tree
 from sklearn.base import is_classifier
 
 from overparam._typing import Array, Estimator, Indices, Mask
@@ -107,11 +107,7 @@ def _histogram_boosting(step: Estimator, given: StepInput) -> Form:
     if step.is_categorical_ is not None:
         # Treelite takes only whole numbers as categories, so a copy gets their positions.
         step = deepcopy(step)
-        inner = [
-            part for part in vars(step).values() if isinstance(part, compose.ColumnTransformer)
-        ]
-        if len(inner) != 1 or (encoder := inner[0].named_transformers_.get("encoder")) is None:
-            raise UnreadableError
+        encoder = _inner_encoder(step)
         levels = [pd.Index(each).dropna() for each in encoder.categories_]
         known = dict(zip(np.flatnonzero(step.is_categorical_).tolist(), levels, strict=True))
         encoder.categories_ = [np.arange(len(each)) for each in levels]
@@ -119,9 +115,8 @@ def _histogram_boosting(step: Estimator, given: StepInput) -> Form:
     def cells(column: int, listed: Indices) -> tuple[Array, Indices]:
         is_unlisted = ~np.isin(np.arange(len(known[column])), listed)
         if not given.moving[column]:
-            return np.arange(0.5, len(is_unlisted) - 1, dtype=np.float64), is_unlisted.astype(
-                np.intp
-            )
+            edges = np.arange(0.5, len(is_unlisted) - 1, dtype=np.float64)
+            return edges, is_unlisted.astype(np.intp)
         # Any number but the categories themselves counts as missing.
         points, kinds = known[column].to_numpy(float), np.full(2 * len(is_unlisted) + 1, 2)
         kinds[1::2] = is_unlisted
@@ -130,6 +125,23 @@ def _histogram_boosting(step: Estimator, given: StepInput) -> Form:
     trees = _convert(step, lambda library: library.sklearn.import_model(step), np.positive, cells)
     fixed = {column: each for column, each in known.items() if not given.moving[column]}
     return fed_trees(trees, given, _coded(given, fixed))
+
+
+def _inner_encoder(step: Estimator) -> Estimator:
+    """Return the encoder in which histogram boosting keeps its categories.
+
+    No public attribute names them, so it is sought by type. Any other layout is left unread.
+    """
+    encoders = [
+        encoder
+        for part in vars(step).values()
+        if isinstance(part, compose.ColumnTransformer)
+        for encoder in part.named_transformers_.values()
+        if type(encoder) is preprocessing.OrdinalEncoder
+    ]
+    if len(encoders) != 1 or len(encoders[0].categories_) != np.sum(step.is_categorical_):
+        raise UnreadableError
+    return encoders[0]
 
 
 # XGBoost and LightGBM, by name since importing them is slow
@@ -231,7 +243,8 @@ def _convert(
         raise UnreadableError from None
     try:
         model = load(treelite)
-    except (treelite.TreeliteError, AssertionError, AttributeError, NotImplementedError):
+    except Exception:
+        # Treelite reads the libraries' internals, and a newer version of one can fail it anywhere.
         raise UnreadableError from None
     header = model.get_header_accessor().get_field
     link = "identity" if hasattr(step, "classes_") else header("postprocessor")
