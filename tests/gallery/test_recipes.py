@@ -174,8 +174,9 @@ def test_adversarial_training_follows_ridge_or_lasso_and_stays_behind_the_best_m
 def test_noisy_labels_make_both_error_rates_peak_where_the_rows_become_separable():
     table = built("labels").table
     true, noisy = (rows.set_index("n_features") for _, rows in table.groupby("label_noise"))
-    threshold = noisy.index[noisy["train_risk"] == 0][0]
-    assert true.index[true["train_risk"] == 0][0] < threshold < 75
+    threshold = noisy["threshold"].iloc[0]
+    assert noisy.loc[threshold, "train_risk_q25"] == 0
+    assert true["threshold"].iloc[0] < threshold < 75
     for column in ("risk", "adversarial_risk"):
         peak = noisy.loc[threshold : 2 * threshold, column].max()
         assert peak > 0.05 + max(noisy.loc[:threshold, column].min(), noisy[column].iloc[-1])

@@ -20,10 +20,13 @@ def run(full: bool = False, **options: Any) -> GalleryResult:
     arguments = {"n_samples": n_samples, "n_features": sizes, "threats": op.Threat(2, 0.4)}
     sources = [op.TwoClasses(op.Latent(signal=2), label_noise=noise) for noise in NOISES]
     curves = [op.sweep(source, **arguments, **options) for source in sources]
-    parts = [curve.summary().assign(label_noise=n) for curve, n in zip(curves, NOISES, strict=True)]
+    parts = [
+        curve.summary().assign(label_noise=n, threshold=curve.findings().threshold)
+        for curve, n in zip(curves, NOISES, strict=True)
+    ]
 
     noisy = parts[1].set_index("n_features")
-    threshold = curves[1].findings().threshold
+    threshold = noisy["threshold"].iloc[0]
     valley = noisy.loc[:threshold, "risk"].idxmin()
     peak = noisy.loc[valley:, "risk"].idxmax()
     rates = [
