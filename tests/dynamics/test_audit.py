@@ -111,8 +111,8 @@ def test_derivatives_through_the_simulation(regressor, free_run):
     model = NARX(regressor, y_lags=[1, 3], u_lags=[0, 2]).fit(u, y)
     u, y = u[:12], y[:12]
     system = replace(model._system, feedback=free_run)
-    problem = AttackProblem(system, model._read(u, y).records[0], Threat(), 1)
-    linear = problem.linearise(problem.run(np.zeros((1, 24)))[0])
+    problem = AttackProblem(system, model._read(u, y).records[0], 1, Threat())
+    linear = problem.derivative(problem.run(np.zeros((1, 24)))[0])
     expected = sensitivity(model, u, y, free_run, step=1e-7)[3:, 1]
     assert_allclose(linear.change(np.eye(24)).T, expected, atol=1e-4)
     assert_allclose(linear.gradient(np.eye(9)), expected, atol=1e-4)

@@ -6,21 +6,24 @@ the bounds are solvers for the sum of squared errors.
 """
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from overparam._typing import Array
 from overparam._validation import check_count
-from overparam.dynamics._signals import Record, SignalLayout
+from overparam.dynamics._signals import Channels, Record, SignalLayout
 from overparam.dynamics._system import LinearResponse, System
 from overparam.losses import Loss
 from overparam.threat import Threat, check_threat, keep_largest, lp_norm
 
+_EXACT_GAP = 1e-9
+"""An attack within this share of its bound differs from it by the rounding of a long run."""
 _LINEAR_ITERATIONS = 100
 """The most steps on a linearised error, where each costs two banded solves and no simulation."""
 _FEWEST_LINEAR_STARTS, _MOST_LINEAR_STARTS = 6, 128
@@ -36,7 +39,7 @@ _SHORTEST_STEP = 1 / 64
 """As a share of the way to the linearised worst case. It allows four failures in a row."""
 _ENVELOPE_BLOCK = 64
 """Samples at a time: enough to spread Python's overhead, while the work in a block is quadratic."""
-_MOST_DENSE_ENTRIES = 1200
+MOST_DENSE_ENTRIES = 1200
 """Up to this many disturbed values, an eigendecomposition takes a fraction of a second."""
 _LOG_GAP_RANGE = (-30, 60)
 """Where the trust region's multiplier is sought. Any gives a bound, so the range is just wide."""
@@ -69,18 +72,82 @@ class Trial(NamedTuple):
     """The attacked output's sum of squared errors; infinite if the run diverged."""
 
 
-@dataclass(frozen=True, eq=False)
-class AttackProblem:
-    """One output of one record, under the disturbances ``scale * (basis @ z[k])`` of a threat.
+class Derivative(Protocol):
+    """How the attacked output moves with ``z``."""
 
-    The threat's norm runs over all of ``z``, which is flat: a batch has shape (runs, `size`).
-    """
+    def change(self, z: Array) -> Array:
+        """Return how far each ``z`` moves the attacked output, (runs, steps)."""
+
+    def gradient(self, residuals: Array) -> Array:
+        """Return the transpose of `change`, applied to each row."""
+
+
+@dataclass(frozen=True, eq=False)
+class SignalProblem(ABC):
+    """One output of one record, under disturbances ``z``. A batch has shape (runs, `size`)."""
 
     system: System
     record: Record
+    output: int
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of entries of ``z``."""
+
+    @abstractmethod
+    def extreme(self, directions: Array) -> Array:
+        """Return the allowed ``z`` that lies furthest along each direction."""
+
+    @abstractmethod
+    def sparsified(self, z: Array) -> Array:
+        """Return a mixture of allowed values of ``z`` with no more entries than are allowed."""
+
+    @abstractmethod
+    def run(self, z: Array) -> list[Trial]:
+        """Simulate a batch of disturbances."""
+
+    @abstractmethod
+    def derivative(self, trial: Trial) -> Derivative:
+        """Return the linear approximation around a trial."""
+
+    def residual(self, outputs: Array) -> Array:
+        """Return the attacked output's error at each predicted sample."""
+        return outputs[..., self.output] - self.record.y[self.system.lags.longest :, self.output]
+
+    def trial(self, z: Array, outputs: Array) -> Trial:
+        """Score the predictions that a disturbance led to."""
+        residual = self.residual(outputs)
+        return Trial(z, outputs, float(residual @ residual))
+
+    def maximise(
+        self, around: Trial, linear: Derivative, starts: Array, iterations: int, tolerance: float
+    ) -> Array:
+        """Return the best extreme point that conditional gradient steps reach from any start.
+
+        The squared residual of the linear approximation is convex, so every full step gains.
+        """
+        here = self.residual(around.outputs)
+        z, errors = starts, np.zeros(len(starts))
+        # The derivatives of a chaotic run overflow; their signs are still of use.
+        with np.errstate(over="ignore", invalid="ignore"):
+            residuals = here + linear.change(z - around.z)
+            for _ in range(iterations):
+                z = self.extreme(np.nan_to_num(linear.gradient(residuals)))
+                residuals = here + linear.change(z - around.z)
+                before, errors = errors, np.einsum("rt,rt->r", residuals, residuals)
+                if not (errors > before * (1 + tolerance)).any():
+                    break
+        best: Array = z[errors.argmax()]
+        return best
+
+
+@dataclass(frozen=True, eq=False)
+class AttackProblem(SignalProblem):
+    """The input is disturbed by ``scale * (basis @ z[k])``. The norm runs over all of ``z``."""
+
     threat: Threat
     """Fitted to the input channels by `fit_threat`."""
-    output: int
 
     @cached_property
     def ball(self) -> Threat:
@@ -94,76 +161,58 @@ class AttackProblem:
 
     @property
     def size(self) -> int:
-        """The number of entries of ``z``."""
         return len(self.record.u) * len(self.directions.T)
+
+    def extreme(self, directions: Array) -> Array:
+        return self.ball.attack(directions)
+
+    def sparsified(self, z: Array) -> Array:
+        return keep_largest(z, self.ball.max_features)
 
     def disturbance(self, z: Array) -> Array:
         """Return the input changes (runs, samples, n_inputs) that a batch stands for."""
         return self.threat.push_forward(z.reshape(len(z), len(self.record.u), -1))
 
-    def residual(self, outputs: Array) -> Array:
-        """Return the attacked output's error at each predicted sample."""
-        return outputs[..., self.output] - self.record.y[self.system.lags.longest :, self.output]
-
-    def trial(self, z: Array, outputs: Array) -> Trial:
-        """Score the predictions that a disturbance led to."""
-        residual = self.residual(outputs)
-        return Trial(z, outputs, float(residual @ residual))
-
     def run(self, z: Array) -> list[Trial]:
-        """Simulate a batch of disturbances."""
         u = self.record.u + self.disturbance(z)
         runs = self.system.predict(u, self.record.y)
         return [self.trial(*pair) for pair in zip(z, runs, strict=True)]
 
-    def linearise(self, trial: Trial) -> "Linearised":
-        """Return the linear approximation around a trial."""
+    def derivative(self, trial: Trial) -> "InputDerivative":
         lags, y = self.system.lags, self.record.y
         if self.system.feedback:
             y = np.concatenate([y[: lags.longest], trial.outputs])
         rows = lags.regressors(self.record.u + self.disturbance(trial.z[None])[0], y)
-        return Linearised(self, self.system.response(rows), trial)
+        return InputDerivative(self, self.system.response(rows))
 
 
 @dataclass(frozen=True, eq=False)
-class Linearised:
-    """The residual as an affine function of ``z``."""
+class InputDerivative:
+    """The `Derivative` of a run with respect to its input."""
 
     problem: AttackProblem
     response: LinearResponse
-    around: Trial
 
     def change(self, z: Array) -> Array:
-        """Return how far each ``z`` moves the attacked output, (runs, steps)."""
         moved = self.response.forward(self.problem.disturbance(z))
         return moved[..., self.problem.output]
 
     def gradient(self, residuals: Array) -> Array:
-        """Return the transpose of `change`, applied to each row."""
-        weights = np.zeros((len(residuals), *self.around.outputs.shape))
+        weights = np.zeros((*residuals.shape, self.problem.system.lags.n_outputs))
         weights[..., self.problem.output] = residuals
-        return self.problem.threat.pull_back(self.response.backward(weights)).reshape(
-            len(weights), -1
-        )
+        gradient = self.problem.threat.pull_back(self.response.backward(weights))
+        return gradient.reshape(len(weights), -1)
 
-    def maximise(self, starts: Array, iterations: int, tolerance: float) -> Array:
-        """Return the best extreme point that conditional gradient steps reach from any start.
 
-        The squared residual is convex in ``z``, so every full step gains.
-        """
-        here = self.problem.residual(self.around.outputs)
-        z, errors = starts, np.zeros(len(starts))
-        # The derivatives of a chaotic run overflow; their signs are still of use.
-        with np.errstate(over="ignore", invalid="ignore"):
-            residuals = here + self.change(z - self.around.z)
-            for _ in range(iterations):
-                z = self.problem.ball.attack(np.nan_to_num(self.gradient(residuals)))
-                residuals = here + self.change(z - self.around.z)
-                before, errors = errors, np.einsum("rt,rt->r", residuals, residuals)
-                if not (errors > before * (1 + tolerance)).any():
-                    break
-        best: Array = z[errors.argmax()]
-        return best
+class OutputAttack(NamedTuple):
+    """One output of one record under attack."""
+
+    given: Record
+    """The disturbed signals."""
+    predicted: Array
+    bound: float
+    """On the sum of squared errors."""
+    envelope: Array
 
 
 class SignalAttack(NamedTuple):
@@ -174,6 +223,8 @@ class SignalAttack(NamedTuple):
     """Infinite where nothing is proven, as are the envelopes."""
     u: list[Array]
     """For each record, (n_outputs, samples, n_inputs)."""
+    y: list[Array]
+    """Likewise the outputs that the model is given."""
     outputs: list[Array]
     """For each record, (steps, n_outputs), as are the envelopes."""
     envelopes: list[Array]
@@ -187,13 +238,35 @@ def fit_threat(threat: Threat, layout: SignalLayout) -> Threat:
             "The model sees no input, so a threat has nothing to disturb; give it u and u_lags, or "
             "measure the clean error alone, with score() or a sweep's threats=[]."
         )
+    return _on_channels(threat, layout.inputs)
+
+
+def fit_output_threat(threat: Threat, layout: SignalLayout) -> Threat:
+    """Do for the output channels what `fit_threat` does for the inputs."""
+    threat = check_threat(threat)
+    if not layout.lags.y:
+        raise ValueError(
+            "The model sees no past output, so noise on the outputs cannot move it; give it "
+            "y_lags, or leave out output_threat."
+        )
+    return _on_channels(threat, layout.outputs)
+
+
+def _on_channels(threat: Threat, channels: Channels) -> Threat:
     if len(threat.parts) > 1 or threat.is_bounded or threat.n_measured:
         raise ValueError(
             "A signal is disturbed within one norm over the whole record, so its threat cannot "
             "be a sum, be measured on pairs or have bounds; use one Threat with p, radius, scale "
             "or basis."
         )
-    return threat.for_features(layout.inputs.count, layout.inputs.names)
+    return threat.for_features(channels.count, channels.names)
+
+
+def evidence_of(attained: float, bound: float) -> str:
+    """Return whether a worst case is "exact", "bracketed" or "at least" what was attained."""
+    if math.isclose(attained, bound, rel_tol=_EXACT_GAP):
+        return "exact"
+    return "bracketed" if bound < math.inf else "at least"
 
 
 def pooled_risk(loss: Loss, records: Sequence[Record], predictions: Sequence[Array]) -> float:
@@ -211,16 +284,33 @@ def attack_records(
     loss: Loss,
 ) -> SignalAttack:
     """Attack records whose undisturbed predictions are ``clean``."""
-    u, outputs, envelopes, bound = [], [], [], 0.0
+
+    def attack(record: Record, run: Array, output: int) -> OutputAttack:
+        problem = AttackProblem(system, record, output, threat)
+        trial, bound, envelope = _attack(problem, run, effort)
+        given = Record(record.u + problem.disturbance(trial.z[None])[0], record.y)
+        return OutputAttack(given, trial.outputs[:, output], bound, envelope)
+
+    return pool_attacks(attack, records, clean, loss)
+
+
+def pool_attacks(
+    attack: Callable[[Record, Array, int], OutputAttack],
+    records: Sequence[Record],
+    clean: Sequence[Array],
+    loss: Loss,
+) -> SignalAttack:
+    """Attack each output of each record, and add up the errors."""
+    u, y, outputs, envelopes, bound = [], [], [], [], 0.0
     for record, run in zip(records, clean, strict=True):
-        problems = [AttackProblem(system, record, threat, j) for j in range(run.shape[1])]
-        trials, bounds, reaches = zip(*(_attack(p, run, effort) for p in problems), strict=True)
-        u.append(record.u + problems[0].disturbance(np.array([trial.z for trial in trials])))
-        outputs.append(np.column_stack([trial.outputs[:, j] for j, trial in enumerate(trials)]))
-        envelopes.append(np.column_stack(reaches))
-        bound += sum(bounds)
+        found = [attack(record, run, output) for output in range(run.shape[1])]
+        u.append(np.array([each.given.u for each in found]))
+        y.append(np.array([each.given.y for each in found]))
+        outputs.append(np.column_stack([each.predicted for each in found]))
+        envelopes.append(np.column_stack([each.envelope for each in found]))
+        bound += sum(each.bound for each in found)
     risk, count = pooled_risk(loss, records, outputs), sum(run.size for run in clean)
-    return SignalAttack(risk, max(risk, bound / count), u, outputs, envelopes)
+    return SignalAttack(risk, max(risk, bound / count), u, y, outputs, envelopes)
 
 
 def _attack(problem: AttackProblem, outputs: Array, effort: Effort) -> tuple[Trial, float, Array]:
@@ -231,10 +321,10 @@ def _attack(problem: AttackProblem, outputs: Array, effort: Effort) -> tuple[Tri
         return clean, clean.error, np.zeros(len(outputs))
     if clean.error == math.inf:
         return clean, math.inf, unknown
-    worst = _search(problem, clean, effort)
+    worst = search_worst(problem, clean, effort)
     if problem.system.coef is None or worst.error == math.inf:
         return worst, math.inf, unknown
-    responses = _ImpulseResponses(problem.linearise(clean))
+    responses = _ImpulseResponses(problem.derivative(clean))
     residual, envelope = problem.residual(outputs), responses.envelope()
     if ball.p == 1 or ball.max_features == 1:
         # A convex error is largest at a corner, and here every corner is a single spike.
@@ -243,13 +333,15 @@ def _attack(problem: AttackProblem, outputs: Array, effort: Effort) -> tuple[Tri
     return worst, max(worst.error, responses.error_bound(residual, envelope)), envelope
 
 
-def _search(problem: AttackProblem, clean: Trial, effort: Effort) -> Trial:
+def search_worst(problem: SignalProblem, clean: Trial, effort: Effort) -> Trial:
     """Return the worst trial found, which is never better than the clean one."""
     rng, n_starts = np.random.default_rng(effort.seed), effort.n_starts
     if problem.system.coef is not None:
         count = min(_LINEAR_START_ENTRIES // problem.size, _MOST_LINEAR_STARTS)
         starts = _starting_points(problem, max(n_starts, _FEWEST_LINEAR_STARTS, count), rng)
-        z = problem.linearise(clean).maximise(starts, _LINEAR_ITERATIONS, _EXACT_GAIN)
+        z = problem.maximise(
+            clean, problem.derivative(clean), starts, _LINEAR_ITERATIONS, _EXACT_GAIN
+        )
         return max(clean, *problem.run(z[None]), key=lambda trial: trial.error)
     starts = _starting_points(problem, max(n_starts, _FEWEST_LINEAR_STARTS), rng)
     ascents = [_Ascent(clean, starts)]
@@ -271,14 +363,16 @@ class _Ascent:
     def __init__(self, first: Trial, starts: Array) -> None:
         self.best, self.step = first, 1.0
         self._starts = starts
-        self._linearised: Linearised | None = None
+        self._linearised: Derivative | None = None
 
-    def propose(self, problem: AttackProblem) -> Array:
-        self._linearised = self._linearised or problem.linearise(self.best)
+    def propose(self, problem: SignalProblem) -> Array:
+        self._linearised = self._linearised or problem.derivative(self.best)
         iterations = _LINEAR_ITERATIONS if self.step == 1 else 1
-        corner = self._linearised.maximise(self._starts, iterations, _PROPOSAL_GAIN)
+        corner = problem.maximise(
+            self.best, self._linearised, self._starts, iterations, _PROPOSAL_GAIN
+        )
         z = self.best.z + self.step * (corner - self.best.z)
-        return keep_largest(z, problem.ball.max_features)
+        return problem.sparsified(z)
 
     def consider(self, trial: Trial) -> None:
         if trial.error > self.best.error:
@@ -290,11 +384,11 @@ class _Ascent:
         self._starts = self.best.z[None]
 
 
-def _starting_points(problem: AttackProblem, count: int, rng: np.random.Generator) -> Array:
+def _starting_points(problem: SignalProblem, count: int, rng: np.random.Generator) -> Array:
     """Return no disturbance, the two constant ones, then random ones."""
     directions = rng.standard_normal((count, problem.size))
     directions[:3] = [[0.0], [1.0], [-1.0]]
-    return problem.ball.attack(directions)
+    return problem.extreme(directions)
 
 
 class _ImpulseResponses:
@@ -304,7 +398,7 @@ class _ImpulseResponses:
     impulses differ, because the given initial outputs do not react to them.
     """
 
-    def __init__(self, linear: Linearised) -> None:
+    def __init__(self, linear: InputDerivative) -> None:
         problem = linear.problem
         self._linear, self._ball = linear, problem.ball
         n_directions = problem.directions.shape[1]
@@ -330,11 +424,10 @@ class _ImpulseResponses:
         """Return an upper bound on the sum of squared errors under any allowed disturbance."""
         by_sample = np.sum((np.abs(residual) + envelope) ** 2)
         size = self._linear.problem.size
-        entries = min(size, self._ball.max_features or size)
-        longest = self._ball.radius * entries ** max(0.0, 0.5 - 1 / self._ball.p)
-        if size <= _MOST_DENSE_ENTRIES:
+        longest = longest_length(self._ball, size)
+        if size <= MOST_DENSE_ENTRIES:
             matrix = self._linear.change(np.eye(size))
-            return float(min(by_sample, _largest_over_ball(residual, longest * matrix)))
+            return float(min(by_sample, largest_over_ball(residual, longest * matrix)))
         # The shifted columns are part of a circulant matrix, whose norm the FFT gives.
         spectrum = np.fft.rfft(self._shifted, 2 * len(residual), axis=0)
         gain = np.hypot(lp_norm(np.abs(spectrum), 2).max(), lp_norm(self._early.ravel(), 2))
@@ -357,7 +450,12 @@ class _ImpulseResponses:
         return np.sort(np.abs(gains))[-self._ball.max_features :]
 
 
-def _largest_over_ball(residual: Array, matrix: Array) -> float:
+def longest_length(ball: Threat, size: int) -> float:
+    """Return the largest Euclidean length in a ball of ``size`` entries."""
+    return float(ball.radius * min(size, ball.max_features or size) ** max(0.0, 0.5 - 1 / ball.p))
+
+
+def largest_over_ball(residual: Array, matrix: Array) -> float:
     """Return the maximum of ``||residual + z @ matrix||**2`` over ``||z||_2 <= 1``.
 
     This is the dual of a trust-region problem: every multiplier above the top eigenvalue gives an

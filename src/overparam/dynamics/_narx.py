@@ -15,9 +15,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from overparam._arrays import power_of_two
 from overparam._memory import require_memory
+from overparam._options import by_interface
 from overparam._typing import Array, Estimator
 from overparam._validation import check_count, check_flag, check_number
-from overparam.dynamics._attack import Effort, attack_records, fit_threat, pooled_risk
+from overparam.dynamics._ahead import attack_ahead, predict_ahead
+from overparam.dynamics._attack import (
+    Effort,
+    evidence_of,
+    fit_output_threat,
+    fit_threat,
+    pooled_risk,
+)
+from overparam.dynamics._linear import as_dlti, difference_equations
 from overparam.dynamics._signals import (
     InputLagSpec,
     LagSpec,
@@ -38,18 +47,17 @@ from overparam.threat import Threat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from scipy.signal import dlti
 
 _CHECKED_ROWS = 256
 """A regressor's form is checked against its ``predict`` on at most this many training rows."""
-_EXACT_GAP = 1e-9
-"""An attack within this share of its bound differs from it by the rounding of a long run."""
 _BYTES_PER_REGRESSOR = 32
 """A run holds each lagged value about four times."""
 
 
 @dataclass(frozen=True, eq=False)
 class NARXAudit:
-    """A dynamical model's error, clean and under the worst input disturbance found.
+    """A dynamical model's error, clean and under the worst disturbance found.
 
     Risks are mean squared errors over the predicted samples of all records and outputs. One run
     that diverges makes a risk infinite.
@@ -58,7 +66,7 @@ class NARXAudit:
     ----------
     risk : float
     adversarial_risk : float
-        Attained by `u_adv`, so the worst case is at least this.
+        Attained by `u_adv` and `y_noisy`, so the worst case is at least this.
     adversarial_risk_upper : float
         A proven bound for a model whose structure is linear; infinite if there is none.
     linear_risk : float
@@ -72,6 +80,8 @@ class NARXAudit:
         For a linear model, exactly how far an allowed disturbance can move each prediction.
     output_names : tuple of str
     loss : Loss
+    y_noisy : signal or None
+        Under an ``output_threat``, the disturbed outputs that the model read, laid out as `u_adv`.
     """
 
     risk: float
@@ -86,11 +96,17 @@ class NARXAudit:
     envelope: Signals = field(repr=False)
     output_names: tuple[str, ...] = field(repr=False)
     loss: Loss = field(default=SQUARED_ERROR, repr=False)
+    y_noisy: Signals = field(default=None, repr=False)
+
+    @property
+    def evidence(self) -> str:
+        """Whether the worst case is "exact", "bracketed" or "at least" `adversarial_risk`."""
+        return evidence_of(self.adversarial_risk, self.adversarial_risk_upper)
 
     @property
     def exact(self) -> bool:
         """Whether the attack meets the bound."""
-        return math.isclose(self.adversarial_risk, self.adversarial_risk_upper, rel_tol=_EXACT_GAP)
+        return self.evidence == "exact"
 
     @property
     def diverged(self) -> bool:
@@ -117,6 +133,7 @@ class NARXAudit:
             envelope=None if self.envelope is None else one(self.envelope),
             linear=one(self.y_linear),
             name=name,
+            attack_name="Input attacked" if self.y_noisy is None else "Attacked",
             ax=ax,
         )
 
@@ -210,14 +227,17 @@ class NARX(BaseEstimator):
         runs = [self._system.steps_ahead(*record, steps) for record in recording.records]
         return self._layout.outputs.restore(_warned(recording.assemble(runs)), y)
 
-    def simulate(self, u: Signals, y_init: Signals, *, n_samples: int | None = None) -> Signals:
+    def simulate(
+        self, u: Signals, y_init: Signals = None, *, n_samples: int | None = None
+    ) -> Signals:
         """Run the model on its own predictions.
 
         Parameters
         ----------
         u : signal, or None for a model without an input
-        y_init : signal
+        y_init : signal, optional
             The first outputs: at least `max_lag_` of them, and one such array for each record.
+            Without it the system starts from the `steady_state` of its first input.
         n_samples : int, optional
             The length of the result, where there is no ``u`` to give it.
 
@@ -229,6 +249,7 @@ class NARX(BaseEstimator):
         """
         check_is_fitted(self)
         starts = self._read_starts(y_init)
+        starts *= len(as_record_list(u)) if y_init is None else 1
         if (u is None) == (n_samples is None):
             raise ValueError("Give either u or, for a model without an input, n_samples.")
         length = 0 if n_samples is None else check_count(n_samples, "n_samples")
@@ -242,6 +263,11 @@ class NARX(BaseEstimator):
                 "predict(u, y, steps=len(y)), which starts again from y after each gap."
             )
         given, records = self.max_lag_, []
+        if y_init is None:
+            held = [np.r_[drive[[0] * given], drive] for drive in inputs]
+            rests = [self.steady_state(None if u is None else drive[0]) for drive in inputs]
+            records = [*map(Record, held, (np.tile(rest, (given, 1)) for rest in rests))]
+            return self._layout.outputs.restore(_warned(self._system.predict_records(records)), u)
         for drive, start in zip(inputs, starts, strict=True):
             if not given <= len(start) < len(drive):
                 raise ValueError(
@@ -253,61 +279,125 @@ class NARX(BaseEstimator):
         runs = [np.concatenate(parts) for parts in zip(starts, simulated, strict=True)]
         return self._layout.outputs.restore(_warned(runs), y_init if u is None else u)
 
+    def steady_state(self, u: Signals) -> Array:
+        """Return the outputs (n_outputs,) at which the model rests under a constant input.
+
+        Parameters
+        ----------
+        u : number, or one number for each input. None if there is no input.
+
+        Raises
+        ------
+        ValueError
+            If there are none, as for an integrator.
+        """
+        check_is_fitted(self)
+        sample = u.to_frame().T if hasattr(u, "to_frame") else u if u is None else np.atleast_2d(u)
+        level = self._layout.read_inputs(sample, [1])[0][0]
+        if (state := self._system.steady_state(level)) is None:
+            raise ValueError(
+                "The model has no steady state at the first input, so it cannot start from rest; "
+                f"give the first outputs {by_interface('as y_init', 'in the file too')}."
+            )
+        return state
+
     def audit(
         self,
         u: Signals,
         y: Signals,
-        threat: Threat,
+        threat: Threat | None = None,
         *,
-        free_run: bool = True,
+        output_threat: Threat | None = None,
+        free_run: bool | None = None,
+        steps: int | None = None,
         n_starts: int = 5,
         max_iter: int = 20,
         seed: int | np.random.Generator = 0,
     ) -> NARXAudit:
-        """Measure the error when the input signal is disturbed within ``threat``.
+        """Measure the error when the signals that the model is given are disturbed.
 
-        One disturbance is shared by all the lags. The threat's norm and ``max_features`` run over
+        One disturbance is shared by all the lags. A threat's norm and ``max_features`` run over
         the whole of each record, and its scale, basis and frozen features over the channels.
 
         Parameters
         ----------
         u, y : signals
             Measured records. The first `max_lag_` outputs of each start the simulation.
-        threat : Threat
-        free_run : bool, default=True
-            False audits one-step prediction, in which the past outputs are measured.
+        threat : Threat, optional
+            On the input.
+        output_threat : Threat, optional
+            On the past outputs that a prediction reads. Errors are still measured against ``y``.
+            Together with ``threat``, both act at once.
+        free_run : bool, optional
+            False audits prediction from measured outputs. The default is True, unless ``steps``
+            or ``output_threat`` is given.
+        steps : int, optional
+            How far ahead such a prediction is, as in `predict`. The default is 1.
         n_starts, max_iter : int, default=5 and 20
             The starting points of the gradient search, and the most simulations from each.
         seed : int or Generator, default=0
         """
         recording, layout, loss = self._read(u, y), self._layout, SQUARED_ERROR
-        records, threat = recording.records, fit_threat(threat, layout)
-        feedback = check_flag(free_run, "free_run")
-        system, linear = (replace(each, feedback=feedback) for each in (self._system, self._linear))
-        clean, baseline = system.predict_records(records), linear.predict_records(records)
+        records, ahead = recording.records, _steps_ahead(free_run, steps, output_threat)
+        if threat is not None or output_threat is None:
+            threat = fit_threat(threat, layout)  # type: ignore[arg-type]
+        if output_threat is not None:
+            output_threat = fit_output_threat(output_threat, layout)
+        clean, baseline = (predict_ahead(s, records, ahead) for s in (self._system, self._linear))
         effort = Effort.checked(n_starts, max_iter, seed)
-        found = attack_records(system, records, clean, threat, effort, loss)
+        threats = threat, output_threat
+        found = attack_ahead(self._system, records, clean, threats, ahead, effort, loss)
 
         def signal(runs: Sequence[Array], fill: float | None = None) -> Signals:
             return layout.outputs.restore(recording.assemble(runs, fill), y)
 
-        disturbed = [np.tile(given.u, (layout.outputs.count, 1, 1)) for given in recording.given]
-        for (record, start, stop), part in zip(recording.stretches, found.u, strict=True):
-            disturbed[record][:, start:stop] = part
+        def disturbed(given: Sequence[Array], parts: Sequence[Array]) -> list[Array]:
+            whole = [np.tile(each, (layout.outputs.count, 1, 1)) for each in given]
+            for (record, start, stop), part in zip(recording.stretches, parts, strict=True):
+                whole[record][:, start:stop] = part
+            return [each if len(each) > 1 else each[0] for each in whole]
+
+        inputs, outputs = zip(*recording.given, strict=True)
         return NARXAudit(
             risk=pooled_risk(loss, records, clean),
             adversarial_risk=found.risk,
             adversarial_risk_upper=found.risk_upper,
             linear_risk=pooled_risk(loss, records, baseline),
-            y=layout.outputs.restore([record.y.copy() for record in recording.given], y),
+            y=layout.outputs.restore([each.copy() for each in outputs], y),
             y_pred=signal(clean),
             y_adv=signal(found.outputs),
             y_linear=signal(baseline),
-            u_adv=layout.inputs.restore([u if len(u) > 1 else u[0] for u in disturbed], y),
-            envelope=None if system.coef is None else signal(found.envelopes, fill=0.0),
+            u_adv=layout.inputs.restore(disturbed(inputs, found.u), y),
+            envelope=None if self._system.coef is None else signal(found.envelopes, fill=0.0),
             output_names=layout.outputs.labels("y"),
             loss=loss,
+            y_noisy=output_threat and layout.outputs.restore(disturbed(outputs, found.y), y),
         )
+
+    def equation(self, digits: int = 6) -> str:
+        """Return a linear model's difference equation, with a line for each output."""
+        form, names = self._affine(), self._layout.outputs.labels("y")
+        return difference_equations(form, names, self.regressor_names_, digits)
+
+    def to_dlti(self, dt: float | bool = True) -> "dlti":
+        """Return a linear model as a `scipy.signal.dlti` with the sampling interval ``dt``.
+
+        It is a transfer function for one input and one output, and else in state space. It has no
+        intercept, so it relates deviations from a `steady_state`.
+        """
+        return as_dlti(self._affine(), self._layout.lags, dt)
+
+    def __str__(self) -> str:
+        is_linear = hasattr(self, "_system") and self._system.coef is not None
+        return self.equation() if is_linear else repr(self)
+
+    def _affine(self) -> Affine:
+        check_is_fitted(self)
+        if not isinstance(self._system.form, Affine):
+            raise ValueError(
+                "The model is not linear; use NARX(), or the linear_model_ of a NARXCV."
+            )
+        return self._system.form
 
     def score(self, u: Signals, y: Signals) -> float:
         """Return the R² of the free run, averaged over the outputs; ``-inf`` if it diverges."""
@@ -331,6 +421,19 @@ class NARX(BaseEstimator):
                 start = start.to_frame().T if hasattr(start, "to_frame") else np.atleast_2d(start)
             starts += self._layout.outputs.read(start, "y_init")
         return starts
+
+
+def _steps_ahead(free_run: bool | None, steps: int | None, noise: Threat | None) -> int | None:
+    """Return how far ahead an audit predicts, or None for a free run."""
+    reads_outputs = steps is not None or noise is not None
+    if not (not reads_outputs if free_run is None else check_flag(free_run, "free_run")):
+        return 1 if steps is None else check_count(steps, "steps")
+    if reads_outputs:
+        raise ValueError(
+            "steps and output_threat are for prediction from measured outputs, which a free run "
+            "reads only at its start; leave out free_run."
+        )
+    return None
 
 
 def fit_arx(

@@ -1,7 +1,7 @@
 """A fitted one-step model, run through time: free runs, their divergence and their derivatives."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,6 +20,10 @@ _SMOOTH_STEP = 1e-5
 """Near the cube root of the precision, where a central difference is most accurate."""
 _COARSE_STEP = 0.05
 """Trees and neighbours are flat between their jumps, and show a trend only from afar."""
+_SETTLING_STEPS = 1000
+"""A run under a constant input only has to come near the steady state, which is then solved for."""
+_AT_REST = 1e-7
+"""A step that moves the outputs by less than this share of their range is rounding."""
 _FEWEST_SPACINGS = 2**10
 """A step spans this many floats, so that it survives being added to a large level."""
 
@@ -181,13 +185,19 @@ class System:
 
     def steps_ahead(self, u: Array, y: Array, steps: int) -> Array:
         """Predict each sample of one record from the measured outputs ``steps`` or more back."""
+        if steps == 1 or not self.lags.y or steps >= len(y) - self.lags.longest:
+            run: Array = replace(self, feedback=steps > 1).predict(u[None], y[None])[0]
+            return run
+        ((_, predicted),) = deque(self.horizons(u, y, steps), maxlen=1)
+        return predicted
+
+    def horizons(self, u: Array, y: Array, steps: int) -> Iterator[tuple[Array, Array]]:
+        """Yield the regressors and predictions at each horizon; the next overwrites the rows."""
         lags, given, centre = self.lags, self.lags.longest, self.working_range.centre
-        if steps == 1 or not lags.y or steps >= len(y) - given:
-            predicted: Array = replace(self, feedback=steps > 1).predict(u[None], y[None])[0]
-            return predicted
+        depth = max(lags.y, default=0)
         rows, reach = lags.regressors(u, y), self.working_range.reach(u[None], y[None])
         # At horizon h, the output that lies `lag` back is itself a prediction at horizon h - lag.
-        horizons = deque([y] * max(lags.y), maxlen=max(lags.y))
+        horizons = deque([y] * depth, maxlen=depth)
         lost = np.zeros(len(rows), dtype=bool)
         for _ in range(steps):
             for index, lag in enumerate(lags.y):
@@ -198,18 +208,45 @@ class System:
             lost = np.r_[False, lost[:-1]] | ~(np.abs(predicted - centre) <= reach).all(axis=1)
             predicted[lost] = centre
             horizons.append(np.concatenate([y[:given], predicted]))
-        predicted[lost] = np.inf
-        return predicted
+            predicted[lost] = np.inf
+            yield rows, predicted
+
+    def steady_state(self, u: Array) -> Array | None:
+        """Return the outputs that stay as they are under one constant input, if any are found.
+
+        Of several, it is the one that a run from the middle of the training outputs approaches.
+        """
+        from scipy.optimize import root  # Slow to import, and needed only here.
+
+        lags, centre, spread = self.lags, self.working_range.centre, self.working_range.spread
+        held = np.tile(u, (1, lags.longest + _SETTLING_STEPS, 1))
+        tail = self.predict(held, np.tile(centre, (*held.shape[:2], 1)))[0, -_SETTLING_STEPS // 2 :]
+        start = tail.mean(axis=0) if np.isfinite(tail).all() else centre
+
+        def change(offset: Array) -> Array:
+            y = start + offset * spread
+            return np.asarray(
+                (self.form.predict(np.r_[y, u][None, lags.columns[1]])[0] - y) / spread
+            )
+
+        offset = root(change, np.zeros(len(start))).x
+        state: Array = start + offset * spread
+        reach = self.working_range.reach(held[:, :1], centre[None, None])
+        is_found = np.abs(change(offset)).max() < _AT_REST and (abs(state - centre) < reach).all()
+        return state if is_found else None
 
     def response(self, rows: Array) -> LinearResponse:
         """Linearise the system along the trajectory that has these rows of regressors."""
+        return LinearResponse(self.lags, self.jacobians(rows), feedback=self.feedback)
+
+    def jacobians(self, rows: Array) -> Array:
+        """Return the derivatives at rows of regressors, (rows, n_outputs, width)."""
         if self.form.is_smooth:
-            jacobians = self.form.jacobians(rows)
-        else:
-            jacobians = self._differences(rows, _SMOOTH_STEP)
-            if np.count_nonzero(jacobians.any(axis=(1, 2))) < len(rows) / 2:
-                jacobians = self._differences(rows, _COARSE_STEP)
-        return LinearResponse(self.lags, jacobians, feedback=self.feedback)
+            return self.form.jacobians(rows)
+        jacobians = self._differences(rows, _SMOOTH_STEP)
+        if np.count_nonzero(jacobians.any(axis=(1, 2))) < len(rows) / 2:
+            return self._differences(rows, _COARSE_STEP)
+        return jacobians
 
     def _differences(self, rows: Array, share: float) -> Array:
         """Return central differences over a share of each half-range; 0 where they fail."""

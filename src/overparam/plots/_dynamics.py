@@ -87,6 +87,7 @@ def plot_simulation(
     linear: Array | None = None,
     name: str = "y",
     model_name: str = "Model",
+    attack_name: str = "Input attacked",
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw predictions of one output over its measurement. An infinite tail is a divergence."""
@@ -97,7 +98,7 @@ def plot_simulation(
     ax.plot(measured, color=BLACK, linewidth=1.5, label="Measured")
     runs = (
         (simulated, literal(model_name), {"color": BLUE, "zorder": 4}),
-        (attacked, "Input attacked", {"color": VERMILION, "linestyle": "--", "zorder": 3}),
+        (attacked, attack_name, {"color": VERMILION, "linestyle": "--", "zorder": 3}),
         (linear, "Linear ARX", {"color": GREEN, "linestyle": ":"}),
     )
     for run, label, style in runs:
