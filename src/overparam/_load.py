@@ -30,17 +30,17 @@ def load(folder: str | os.PathLike[str]) -> Any:
     Curve, NARXCurve, SavedAudit, SavedModel or gallery result
         Without a choice, the first of these that the folder holds. Several results of the
         gallery come as a dict, under their recipes' names. An audit's ``model.json``, under
-        any name, gives its `SavedModel`.
+        any name, gives its `SavedModel`, and that of ``overparam narx`` a fitted `NARX`.
     """
     given = expanded(folder)
     folder = given.parent if given.is_file() else given
     kinds = (CURVE, NARX_CURVE, AUDIT, *map(gallery_format, gallery.RECIPES))
     own_names = (f"{kind.stem}.json" for kind in kinds)
     if given.suffix.lower() == ".json" and given.name not in own_names and not given.is_dir():
-        return saved.SavedModel.load(given)
+        return _open_model(given)
     records = {kind: record for kind in kinds if (record := ResultFolder(folder, kind).record())}
     if not records and (folder / saved.MODEL_FILE).is_file():
-        return saved.SavedModel.load(folder)
+        return _open_model(folder)
     if not records:
         raise ValueError(
             f"{folder} holds a run that was interrupted; repeat it to finish it."
@@ -55,6 +55,11 @@ def load(folder: str | os.PathLike[str]) -> Any:
     if len(chosen) > 1 and chosen[0] not in (CURVE, NARX_CURVE, AUDIT):
         return {kind.stem: _open(folder, kind) for kind in chosen}
     return _open(folder, chosen[0])
+
+
+def _open_model(path: Path) -> Any:
+    record = saved.load_record(path)
+    return record.model() if isinstance(record, saved.DynamicsRecord) else saved.SavedModel(record)
 
 
 def _open(folder: Path, kind: ResultFormat) -> Any:

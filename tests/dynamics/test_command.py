@@ -76,7 +76,7 @@ def test_the_simulation_is_labelled_with_the_test_column(narx, tmp_path):
 
 def test_a_scheduler_does_the_work_and_changes_nothing(narx):
     distributed = pytest.importorskip("distributed")
-    options = "--input u1 --output y1 --json"
+    options = "--input u1 --output y1 --y-lags 2 --u-lags 2 --json"
     with (
         distributed.LocalCluster(
             n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
@@ -85,7 +85,7 @@ def test_a_scheduler_does_the_work_and_changes_nothing(narx):
         distributed.get_task_stream(client) as tasks,
     ):
         remote = narx(options, "--scheduler", cluster.scheduler_address)
-    assert len(tasks.data) == 2
+    assert len(tasks.data) > 2
     assert remote.out == narx(options).out != ""
 
 
@@ -122,6 +122,12 @@ def test_a_file_of_the_user_is_kept(narx, tmp_path):
         ("--output y1 --model ridge", "add --alpha", "--output y1 --model ridge --alpha 1"),
         ("--output y1 --model min-norm --alpha 1", "out --alpha", "--output y1 --model min-norm"),
         ("--output y1 --model min-norm --subsets 3", "out --subsets", None),
+        (
+            "--output y1 --output-radius 1 --no-attack",
+            "no --no-attack",
+            "--output y1 --output-radius 1",
+        ),
+        ("--input u1 --output y1 --u-lags 1 --u-lags 2", "once for each", None),
         ("--output y1 --gamma 0", "--gamma", "--output y1 --gamma 1"),
     ],
 )
@@ -148,6 +154,7 @@ def test_a_gap_ends_a_record(cli, tmp_path, gap):
         table, more = timed[["time", "u"]], ["--output-file", "y.csv"]
         timed.drop(lost)[["time", "y"]].to_csv(tmp_path / "y.csv", index=False)
     table.to_csv(tmp_path / "d.csv", index=False)
+    more += ["--y-lags", 2, "--u-lags", 2]
     done = cli(
         "narx", "d.csv", "--input", "u", "--output", "y", *more, *QUICK, "--json", "--no-attack"
     )
@@ -170,6 +177,7 @@ def test_noise_has_no_best_size(cli, tmp_path):
     noise = np.random.default_rng(0).standard_normal((100, 2))
     pd.DataFrame(noise, columns=["u", "y"]).to_csv(tmp_path / "d.csv", index=False)
     command = ("narx", "d.csv", "--input", "u", "--output", "y", *QUICK, "--no-attack")
+    command += ("--model", "ensemble")
     words = cli(*command, "--out", "out").out
     assert words.count("no size is best") == words.count("Lowest") == 2
     assert f"{noise[62:, 1].std():#.4g}" in words
@@ -190,6 +198,7 @@ def test_a_folder_of_the_first_release_opens_and_resumes(cli, tmp_path):
     assert_frame_equal(kept, before.table, check_exact=True)
     assert_frame_equal(after.baseline[list(before.baseline)], before.baseline, rtol=1e-9)
     # Without a folder every piece is computed anew, and must agree with those that were stored.
+    command += ("--model", "ensemble")
     anew = json.loads(cli(*command, "--repeats", 2, "--jobs", 1, "--json").out)["summary"]
     expected = before.summary().filter(like="risk")
     np.testing.assert_allclose(pd.DataFrame(anew)[list(expected)], expected, rtol=1e-6)

@@ -96,8 +96,14 @@ def test_held_out_errors_are_those_of_separate_fits_and_simulations():
         for block, fold in zip(folds.blocks, folds.fold_of, strict=True):
             rows = np.concatenate(folds.rows[:fold] + folds.rows[fold + 1 :])
 
-            def design(X):
-                return np.c_[10 * X, np.cos(X @ drawn.weights + drawn.phases) / np.sqrt(6)]
+            inputs = (0.01 + len(rows) * 1e-4 / alpha) ** -0.5
+
+            def design(X, inputs=inputs):
+                return np.c_[
+                    10 * X[:, :4],
+                    inputs * X[:, 4:],
+                    np.cos(X @ drawn.weights + drawn.phases) / np.sqrt(6),
+                ]
 
             ridge = Ridge(alpha).fit(design(data.lagged(lags, rows)), data.targets(rows))
             run = data.signals.copy()

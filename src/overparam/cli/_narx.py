@@ -1,32 +1,34 @@
-"""``overparam narx``: a dynamical system's one-step and free-run error against model size."""
+"""``overparam narx``: a recommended model of a dynamical system, and its error against size."""
 
+import sys
 import warnings
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from overparam.cli._console import note, options_of, say, say_json, say_table
-from overparam.cli._curves import FEATURE_WORDS, as_records, parse_sizes, sweeping
+from overparam.cli._console import note, options_of, progress_bar, say, say_json
+from overparam.cli._curves import FEATURE_WORDS, parse_sizes
+from overparam.cli._narx_results import NARXResults, file_names
 from overparam.cli._run_options import RunOptions
 from overparam.cli._table_options import Records, SignalOptions
 from overparam.cli._threat_options import ThreatOptions, threat_name, threat_option
 
 if TYPE_CHECKING:
     from overparam._typing import DataFrame, Estimator
-    from overparam.dynamics import NARXCurve, RecordSplit
+    from overparam.dynamics import NARXCV, NARXCurve, RecordSplit
+    from overparam.jobs import Progress
     from overparam.threat import Threat
 
-_SUBSETS, _ENSEMBLE_ALPHA, _TEST_SIZE = 50, 1e-6, 0.4
-_CURVE, _SIMULATION = "narx", "simulation"
-_MOST_PANELS = 12
-"""More would make the figure of the simulations too tall to read."""
+_SUBSETS, _ENSEMBLE_ALPHA, _TEST_SIZE, _LAGS = 50, 1e-6, 0.4, "2"
+_LONG_RECORD = 6000
+"""With more training rows the command takes many seconds, and its curve sees only a part."""
 _MOST_LAGS = 10**6
 """A longer range is a typing error, and would be listed before any check of memory."""
 
 
 _model_option = options_of("Model")
+_hand_option = options_of("A curve by hand (its lags are then 2, unless given)")
 
 
 class FeatureFamily(StrEnum):
@@ -44,20 +46,27 @@ class Fitting(StrEnum):
 @dataclass(frozen=True)
 class NARXOptions:
     y_lags: Annotated[
-        str, _model_option("Past outputs: N for 1 to N, or a list such as 1,2,12 or 3..5.", "LAGS")
-    ] = "2"
+        str | None,
+        _model_option(
+            "Past outputs: N for 1 to N, or a list such as 1,2,12 or 3..5. Default: chosen.", "LAGS"
+        ),
+    ] = None
     u_lags: Annotated[
-        str, _model_option("Past inputs, likewise; a list may start at 0.", "LAGS")
-    ] = "2"
-    features: Annotated[FeatureFamily, _model_option("The family of random features.")] = (
-        FeatureFamily.FOURIER
-    )
+        list[str] | None,
+        _model_option(
+            "Past inputs, likewise; a list may start at 0. Give it once, or once for each input.",
+            "LAGS",
+        ),
+    ] = None
+    features: Annotated[
+        FeatureFamily | None, _hand_option("The family of random features. Default: fourier.")
+    ] = None
     gamma: Annotated[
-        float | None, _model_option("Their kernel coefficient. Default: from the data.")
+        float | None, _hand_option("Their kernel coefficient. Default: from the data.")
     ] = None
     scale: Annotated[
         bool | None,
-        _model_option(
+        _hand_option(
             "Divide each signal by its standard deviation in training. Default: unless --gamma "
             "is given.",
             flag="--scale/--no-scale",
@@ -65,24 +74,24 @@ class NARXOptions:
     ] = None
     model: Annotated[
         Fitting | None,
-        _model_option(
+        _hand_option(
             "How the features are fitted. Default: the subset ensemble, or ridge if only --alpha "
             "is given."
         ),
     ] = None
     alpha: Annotated[
         float | None,
-        _model_option(f"Ridge penalty. Default for the ensemble: {_ENSEMBLE_ALPHA}.", min=0),
+        _hand_option(f"Ridge penalty. Default for the ensemble: {_ENSEMBLE_ALPHA}.", min=0),
     ] = None
     subsets: Annotated[
-        int | None, _model_option(f"Members of the ensemble. Default: {_SUBSETS}.", "N", min=1)
+        int | None, _hand_option(f"Members of the ensemble. Default: {_SUBSETS}.", "N", min=1)
     ] = None
-    intercept: Annotated[bool, _model_option("Fit an intercept.")] = True
+    intercept: Annotated[bool, _hand_option("Fit an intercept.")] = True
     sizes: Annotated[
         str | None,
         _model_option(
-            "Numbers of features: 10,50,200, or FIRST..LAST/COUNT in equal ratios. "
-            "Default: up to 20 times the training rows.",
+            "The curve's numbers of features: 10,50,200, or FIRST..LAST/COUNT in equal ratios. "
+            "Default: up to 1,000, or by hand up to 20 times the training rows.",
             "LIST",
         ),
     ] = None
@@ -100,13 +109,38 @@ class NARXOptions:
         if self._method != Fitting.ENSEMBLE and self.subsets:
             raise ValueError(f"--model {self._method} has no subsets; leave out --subsets.")
 
+    @property
+    def sets_curve(self) -> bool:
+        """Whether the options describe the curve's models, in place of the chosen settings."""
+        given = (self.features, self.gamma, self.scale, self.model, self.alpha, self.subsets)
+        return any(each is not None for each in given) or not self.intercept
+
+    @property
+    def size_list(self) -> list[int] | None:
+        return None if self.sizes is None else parse_sizes(self.sizes)
+
+    def search(self, rows: dict[str, Any], run: RunOptions) -> "NARXCV":
+        """Return the unfitted model, which keeps the lags, kernel and penalty that were given."""
+        from overparam.dynamics import NARXCV
+
+        return NARXCV(
+            None if self.y_lags is None else rows["y_lags"],
+            None if self.u_lags is None else rows["u_lags"],
+            gamma=self.gamma,
+            alpha=self.alpha or None,
+            standardize=bool(self.scale),
+            random_state=run.seed,
+            n_jobs=run.jobs,
+        )
+
     def rows(self, test: Records | None) -> dict[str, Any]:
         """Return the arguments of `narx_sweep` that decide the rows."""
         if test is not None and self.test_size is not None:
             raise ValueError("There are separate test records, so leave out --test-size.")
+        u_lags = [_parse_lags(text, "--u-lags") for text in self.u_lags or [_LAGS]]
         return {
-            "y_lags": _parse_lags(self.y_lags, "--y-lags"),
-            "u_lags": _parse_lags(self.u_lags, "--u-lags"),
+            "y_lags": _parse_lags(_LAGS if self.y_lags is None else self.y_lags, "--y-lags"),
+            "u_lags": u_lags[0] if len(u_lags) == 1 else dict(enumerate(u_lags)),
             "test": test,
             "test_size": _TEST_SIZE if self.test_size is None else self.test_size,
         }
@@ -114,10 +148,10 @@ class NARXOptions:
     def arguments(self) -> dict[str, Any]:
         """Return the arguments of `narx_sweep` that decide the models."""
         return {
-            "kind": str(self.features),
+            "kind": str(self.features or FeatureFamily.FOURIER),
             "gamma": "scale" if self.gamma is None else self.gamma,
             "standardize": self.scale,
-            "n_features": None if self.sizes is None else parse_sizes(self.sizes),
+            "n_features": self.size_list,
             "estimator": self._estimator(),
             "repeats": self.repeats,
         }
@@ -128,7 +162,7 @@ class NARXOptions:
             Fitting.MIN_NORM: "minimum norm",
             Fitting.RIDGE: f"ridge (alpha = {self.alpha or 0:g})",
         }[self._method]
-        return f"{method} on {FEATURE_WORDS[self.features]}"
+        return f"{method} on {FEATURE_WORDS[self.features or FeatureFamily.FOURIER]}"
 
     @property
     def _method(self) -> Fitting:
@@ -169,68 +203,149 @@ class DisturbanceOptions:
         list[str] | None,
         threat_option("An input that is exact, by its first record's name. Repeatable.", "COLUMN"),
     ] = None
-    attack: Annotated[bool, threat_option("Measure the errors under a disturbed input too.")] = True
+    output_radius: Annotated[
+        list[str] | None,
+        threat_option(
+            "The size of noise on the measured outputs, written in the same way and in the same "
+            "norm. Repeatable. Default: 1%.",
+            "SIZE",
+        ),
+    ] = None
+    steps: Annotated[
+        int, threat_option("How far ahead to predict from measured outputs.", "N", min=1)
+    ] = 1
+    attack: Annotated[bool, threat_option("Measure the errors under disturbed signals too.")] = True
 
     def threats(self, split: "RecordSplit") -> dict[str, "Threat"]:
         """Return each threat under its name, with shares taken of the training inputs."""
         import pandas as pd
 
         if not (self.attack and split.layout.lags.u):
-            if self.norm or self.radius or self.freeze:
+            if self.radius or self.freeze or (self.norm and not self.output_radius):
                 raise ValueError(
                     "--norm, --radius and --freeze describe an attack on the input; they need "
                     "--input, input lags, and no --no-attack."
                 )
             return {}
         options = ThreatOptions(norm=self.norm, radius=self.radius, freeze=self.freeze)
-        inputs = pd.DataFrame(split.training_inputs, columns=split.layout.inputs.names)
-        threats = options.threats(inputs)
-        names = [threat_name(*size) for size in options.sizes()]
-        return dict(zip(names, threats, strict=True))
+        return _named(
+            options, pd.DataFrame(split.training_inputs, columns=split.layout.inputs.names)
+        )
+
+    def output_threats(self, split: "RecordSplit") -> dict[str, "Threat"]:
+        """Return the same for the outputs."""
+        import numpy as np
+        import pandas as pd
+
+        if not (self.attack and split.layout.lags.y):
+            if self.output_radius:
+                raise ValueError(
+                    "--output-radius describes noise on the past outputs; it needs output lags, "
+                    "and no --no-attack."
+                )
+            return {}
+        outputs = np.concatenate([y for _, y in split.train])
+        options = ThreatOptions(norm=self.norm, radius=self.output_radius)
+        return _named(options, pd.DataFrame(outputs, columns=split.layout.outputs.names))
+
+
+def _named(options: ThreatOptions, signals: "DataFrame") -> dict[str, "Threat"]:
+    names = [threat_name(*size) for size in options.sizes()]
+    return dict(zip(names, options.threats(signals), strict=True))
 
 
 def narx(
     data: SignalOptions, options: NARXOptions, disturbance: DisturbanceOptions, run: RunOptions
 ) -> None:
-    """Draw a dynamical system's one-step and free-run error as a NARX model grows."""
-    from overparam.dynamics import TABLES, name_stretches, narx_sweep, split_records
-    from overparam.plots import figure_names
-    from overparam.store import NARX_CURVE, ResultFolder
+    """Choose and save a model of a dynamical system, and draw its error against size."""
+    from overparam.dynamics import Recommendation, name_stretches, narx_sweep, split_records
+    from overparam.store import NARX_CURVE, Checkpoint, ResultFolder
 
-    with run.folder("narx") as folder:
+    with run.folder("narx") as folder, run.cluster():
+        stored = None
         if folder is not None:
-            files = [*TABLES, *figure_names(_CURVE, _SIMULATION)]
-            ResultFolder(folder, NARX_CURVE).check(
-                files, {"repeats": options.repeats}, resumable=True
-            )
+            place = ResultFolder(folder, NARX_CURVE)
+            place.check(file_names(), {"repeats": options.repeats}, resumable=True)
+            stored = Checkpoint.stored_settings(folder)
+        # Release 0.1 chose no settings, so its folders resume as curves that were set by hand.
+        is_by_hand = options.sets_curve or (stored is not None and "kernel" not in stored)
         records, test = data.load()
-        rows = options.rows(test)
-        with warnings.catch_warnings(action="ignore"):  # The sweep gives them again.
+        rows, sizes = options.rows(test), options.size_list
+        # A sweep by hand gives the same warnings again.
+        with warnings.catch_warnings(action="ignore") if is_by_hand else nullcontext():
             split = split_records(records.u, records.y, **rows)
-        threats = disturbance.threats(split)
-        arguments: dict[str, Any] = rows | options.arguments() | {"threats": [*threats.values()]}
-        with sweeping(run) as where:
-            curve = narx_sweep(records.u, records.y, checkpoint=folder, **where, **arguments)
-        threshold = curve.settings["threshold"]
-        if options.sizes is None and curve.settings["sizes"][-1] < threshold:
-            note(
-                f"The default sizes end below the interpolation threshold ({threshold:,}), which "
-                "is slow to reach with this many samples. To pass it, use --sizes or --last-row."
-            )
-        title = f"{data.file.name}: {options.model_name()}"
-        names = dict(zip(curve.baseline["threat"], threats, strict=False))
-        scored = {
-            name_stretches(
-                [stretch], "record" if test is None else "test record"
-            ).capitalize(): list((test or records).y[stretch.record])
-            for stretch in split.test_stretches
-        }
-        places = [] if folder is None else [_write_files(curve, folder, title, names, scored)]
+        threats, output_threats = disturbance.threats(split), disturbance.output_threats(split)
+        drawn = threats if is_by_hand or disturbance.norm or disturbance.radius else {}
+        where: dict[str, Any] = {"seed": run.seed, "n_jobs": run.jobs}
+        if is_by_hand:
+            arguments = rows | options.arguments() | where | {"threats": [*drawn.values()]}
+            with progress_bar("Sweeping") as bar:
+                curve = narx_sweep(
+                    records.u, records.y, checkpoint=folder, progress=bar, **arguments
+                )
+        with _stage("Choosing the model", split) as bar:
+            chosen = Recommendation.choose(options.search(rows, run), split, folder, bar)
+        if not is_by_hand:
+            with _stage("Sweeping", split) as bar:
+                against = sizes, [*drawn.values()], options.repeats, folder
+                curve = chosen.sweep(*against, progress=bar, **where)
+        with _stage("Testing", split) as bar:
+            against_both = threats, output_threats, disturbance.steps
+            scores, runs = chosen.test(*against_both, progress=bar, **where)
+        _note_limits(curve, split, has_sizes=sizes is not None)
+        noun = "record" if test is None else "test record"
+        results = NARXResults(
+            source=data.file.name,
+            chosen=chosen,
+            scores=scores,
+            runs=runs,
+            steps=disturbance.steps,
+            curve=curve,
+            family=options.model_name() if is_by_hand else _chosen_family(curve.settings),
+            threat_names=dict(zip(curve.baseline["threat"], drawn, strict=False))
+            if curve.settings["threats"]
+            else {},
+            test_records={
+                name_stretches([part], noun).capitalize(): list((test or records).y[part.record])
+                for part in split.test_stretches
+            },
+        )
+        places = [] if folder is None else [results.write(folder)]
     if run.json:
-        say_json(_as_json(curve))
+        say_json(results.as_json())
     else:
-        _say_summary(curve, title, names)
+        results.say()
         say("\n".join(["", *places]))
+
+
+def _stage(name: str, split: "RecordSplit") -> AbstractContextManager["Progress"]:
+    """Return a progress bar. A log has none, so a long job's steps are named in it."""
+    if split.n_samples > _LONG_RECORD and not (sys.stderr and sys.stderr.isatty()):
+        note(f"{name}...")
+    return progress_bar(name)
+
+
+def _chosen_family(settings: dict[str, Any]) -> str:
+    return (
+        f"linear ARX plus Fourier features (gamma = {settings['gamma']:g}, "
+        f"alpha = {settings['alpha']:g})"
+    )
+
+
+def _note_limits(curve: "NARXCurve", split: "RecordSplit", *, has_sizes: bool) -> None:
+    settings = curve.settings
+    if "kernel" in settings:
+        n_tested = len(curve.simulation) // len(settings["outputs"])
+        if split.n_samples > _LONG_RECORD or n_tested < sum(len(y) for _, y in split.test):
+            note(
+                f"The curve uses {settings['n_samples']:,} training rows and {n_tested:,} test "
+                "samples, from the start of the records. The recommended model uses them all."
+            )
+    elif not has_sizes and settings["sizes"][-1] < settings["threshold"]:
+        note(
+            f"The default sizes end below the interpolation threshold ({settings['threshold']:,}), "
+            "which is slow to reach with this many samples. To pass it, use --sizes or --last-row."
+        )
 
 
 def _parse_lags(text: str, option: str) -> int | list[int]:
@@ -243,93 +358,3 @@ def _parse_lags(text: str, option: str) -> int | list[int]:
     except ValueError:
         pass
     raise ValueError(f"{option} {text} is not valid; use a count, or lags such as 1,2,12 or 0..3.")
-
-
-def _write_files(
-    curve: "NARXCurve",
-    folder: Path,
-    title: str,
-    names: dict[str, str],
-    scored: dict[str, list[str]],
-) -> str:
-    """Save the tables and figures. ``scored`` has each test record's name and output columns."""
-    from overparam.plots import figure_files, figure_of, literal, new_axes
-    from overparam.store import ResultFolder
-
-    place = ResultFolder(curve.save(folder), curve.format)
-    ax = curve.plot(threat_names=names)[0]
-    figure_of(ax).suptitle(literal(title), wrap=True)
-    errors = place.attach(figure_files(ax, _CURVE))[0]
-
-    panels = [
-        (record, name, output, column)
-        for record, (name, columns) in enumerate(scored.items())
-        for output, column in enumerate(columns)
-    ][:_MOST_PANELS]
-    axes = new_axes(len(panels), size=(9.0, 0.8 + 2.5 * len(panels)))
-    for ax, (record, name, output, column) in zip(axes, panels, strict=True):
-        curve.plot_simulation(ax, record=record, output=output)
-        ax.legend(
-            frameon=False, fontsize="small", ncols=4, loc="lower right", bbox_to_anchor=(1, 1)
-        )
-        ax.set_title(name, loc="left", fontsize="small")
-        ax.set_ylabel(literal(column))
-    figure_of(ax).suptitle(literal(f"{title}, in free run on the test records"), wrap=True)
-    simulation = place.attach(figure_files(ax, _SIMULATION))[0]
-    return (
-        f"Figures: {errors} and {simulation} (also .svg and .pdf)\n"
-        f"Tables:  {folder / 'narx.csv'}, baseline.csv and simulation.csv"
-    )
-
-
-def _say_summary(curve: "NARXCurve", title: str, names: dict[str, str]) -> None:
-    summary, settings, findings = curve.summary(()), curve.settings, curve.findings()
-
-    shown = partial(findings.format, digits=4)
-
-    def model_rows(name: str, size: str, table: "DataFrame") -> list[list[str]]:
-        by_threat = table.set_index("threat")
-        clean = by_threat[["risk", "free_run_risk"]].iloc[0]
-        attacked = by_threat.filter(["adversarial_risk", "free_run_adversarial_risk"])
-        return [[name, size, *map(shown, clean)]] + [
-            [f"  attacked, {words}", "", *map(shown, attacked.loc[label])]
-            for label, words in names.items()
-        ]
-
-    kinds = {"one step": findings.one_step, "free run": findings.free_run or findings.one_step}
-    landmarks = {
-        f"{'Best' if least.beats_trivial else 'Lowest'} {kind}": least.size
-        for kind, least in reversed(kinds.items())
-    }
-    landmarks["Worst one step"] = summary["n_features"][summary["risk"].idxmax()]
-    landmarks["Largest"] = settings["sizes"][-1]
-    rows = [
-        ["Best trivial prediction", "", *(shown(least.trivial_risk) for least in kinds.values())],
-        *model_rows("Linear ARX", "", curve.baseline),
-    ]
-    for name, size in landmarks.items():
-        rows += model_rows(name, f"{size:,}", summary[summary["n_features"] == size])
-    repeats = settings["repeats"]
-    say(f"{title}; {'one repeat' if repeats == 1 else f'medians of {repeats:,} repeats'}.")
-    say(
-        f"{settings['n_samples']:,} training rows; "
-        f"the interpolation threshold is at {settings['threshold']:,} features."
-    )
-    say_table([f"Test {curve.loss.label}", "Features", "One step", "Free run"], rows, "<>>>")
-    say(str(findings))
-    say("The sizes are picked on the test records, so their errors are a little optimistic.")
-    if names:
-        say("An attack disturbs the input signal; the worst case is at least what it found.")
-
-
-def _as_json(curve: "NARXCurve") -> dict[str, Any]:
-    """Return the medians and quartiles. A diverged risk is null, beside its count or flag."""
-    shown = ("inputs", "outputs", "y_lags", "u_lags", "n_samples", "threshold", "repeats")
-    findings = asdict(curve.findings())
-    return {
-        **{name: curve.settings[name] for name in shown},
-        "best_size": curve.best_size,
-        "findings": {kind: findings[kind] for kind in ("one_step", "free_run")},
-        "baseline": as_records(curve.baseline),
-        "summary": as_records(curve.summary()),
-    }

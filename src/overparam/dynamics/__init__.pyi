@@ -4,7 +4,10 @@ from ._experiment import RecordSplit as RecordSplit
 from ._experiment import split_records as split_records
 from ._narx import NARX as NARX
 from ._narx import NARXAudit as NARXAudit
+from ._recommendation import Recommendation as Recommendation
 from ._signals import name_stretches as name_stretches
+from ._stored import narx_from_values as narx_from_values
+from ._stored import narx_values as narx_values
 from ._sweep import TABLES as TABLES
 from ._sweep import NARXCurve as NARXCurve
 from ._sweep import narx_sweep as narx_sweep

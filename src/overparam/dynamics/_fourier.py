@@ -18,39 +18,21 @@ from overparam._arrays import slices
 from overparam._rounding import column_spread
 from overparam._typing import Array, Indices
 from overparam.dynamics._signals import Lags, Record
-from overparam.dynamics._system import DIVERGENCE_FACTOR
+from overparam.dynamics._system import DIVERGENCE_FACTOR, FourierARX
 from overparam.features import FourierMap
-from overparam.models import Affine, Form
+from overparam.models import Affine
 
 _LINEAR_PENALTY = 0.01
 """The lags themselves bear this share of the penalty, so a large one leaves a linear model."""
+_INPUT_NOISE = 0.01
+"""Beside features, the inputs' coefficients are shrunk as noise of this share would shrink them.
+The lags of a smooth input are so alike that they otherwise get huge ones, of alternating signs."""
 _FADING = 1.5
 """The kernel weighs a signal's oldest lag by exp(-1.5), as a stable system forgets its past."""
 _SHORTEST_MEMORY = 4
 """Fewer lags than this fade no faster, since they are all needed to make up the state."""
 _ROWS_AT_ONCE = 4096
 """A block of features of this height is quick to multiply and small to hold."""
-
-
-@dataclass(frozen=True, eq=False)
-class FourierARX(Form):
-    """``linear.predict(X) + features.combine(X, amplitudes)``."""
-
-    linear: Affine
-    features: FourierMap
-    amplitudes: Array
-    """Shape (n_outputs, n_features)."""
-
-    def predict(self, X: Array) -> Array:
-        if len(X) * self.features.n_features > _ROWS_AT_ONCE * 8:
-            return self.linear.predict(X) + self.features.combine(X, self.amplitudes)
-        # A simulation asks for a few rows at each step, where tiling costs more than the work.
-        waves = np.cos(self.features.preactivations(X))
-        return self.linear.predict(X) + waves @ self.amplitudes.T
-
-    def value_and_gradient(self, X: Array, output: int) -> tuple[Array, Array]:
-        values, gradients = self.features.value_and_gradient(X, self.amplitudes[output])
-        return values + self.linear.predict(X)[:, output], gradients + self.linear.coef[output]
 
 
 @dataclass(frozen=True)
@@ -88,10 +70,12 @@ class FourierFit:
         waves = np.cos((X @ self.weights + self.phases).astype(np.float32))
         return np.column_stack([X, np.ones(len(X)), waves])
 
-    def penalties(self) -> Array:
-        """Return each column's share of the penalty. The intercept is free."""
+    def penalties(self, alpha: float, n_rows: float) -> Array:
+        """Return each column's penalty. The intercept is free."""
         width, count = self.weights.shape
-        return np.r_[np.full(width, _LINEAR_PENALTY), 0.0, np.full(count, count / 2)]
+        each = alpha * np.r_[np.full(width, _LINEAR_PENALTY), 0.0, np.full(count, count / 2)]
+        each[self.lags.feedback_width : width] += n_rows * _INPUT_NOISE**2 if count else 0.0
+        return each
 
     def pole_radii(self) -> Array:
         """Return the modulus of the largest pole of each linear part.
@@ -187,19 +171,21 @@ class Training:
 
     def fit(self, features: FourierFit, rows: Indices, alphas: Sequence[float]) -> FourierFit:
         """Return the ridge fits on given features."""
-        shares = features.penalties()
-        if len(rows) >= len(shares):
+        if len(rows) > sum(features.weights.shape):
             return _solved(features, self._moments(features, rows), alphas)
         # With more columns than rows, the system of the rows is the smaller one.
-        free, shares = features.lags.width, np.where(shares > 0, shares, np.inf)
         design, Y = features.design(self.lagged(features.lags, rows)), self.targets(rows)
         means = design.mean(axis=0)
         design -= means
-        kernel, ones = design / shares @ design.T, np.eye(len(rows))
-        duals = [np.linalg.solve(kernel + alpha * ones, Y - Y.mean(axis=0)) for alpha in alphas]
-        coef = design.T @ np.array(duals) / shares[:, None]
-        coef[:, free] = Y.mean(axis=0) - means @ coef
-        return replace(features, coef=coef)
+        coef = []
+        for alpha in alphas:
+            roots = np.sqrt(features.penalties(alpha, len(rows)))
+            roots[features.lags.width] = np.inf
+            scaled = design / roots
+            duals = _solve(scaled @ scaled.T, np.ones(len(rows)), Y - Y.mean(axis=0))
+            coef.append(scaled.T @ duals / roots[:, None])
+            coef[-1][features.lags.width] = Y.mean(axis=0) - means @ coef[-1]
+        return replace(features, coef=np.array(coef))
 
     def draw(self, setting: Setting, seed: Sequence[int]) -> FourierFit:
         """Return unfitted features. Those of a smaller size are the first of a larger one."""
@@ -285,7 +271,7 @@ class Training:
 
     def _moments(self, features: FourierFit, rows: Indices) -> Array:
         """Return the Gram matrix of the design and the targets, side by side."""
-        total = np.zeros((len(features.penalties()) + self.n_outputs,) * 2)
+        total = np.zeros((sum(features.weights.shape) + 1 + self.n_outputs,) * 2)
         for part in slices(len(rows), _ROWS_AT_ONCE):
             design = features.design(self.lagged(features.lags, rows[part]))
             both = np.hstack([design, self.targets(rows[part])])
@@ -294,13 +280,18 @@ class Training:
 
 
 def _solved(features: FourierFit, moments: Array, alphas: Sequence[float]) -> FourierFit:
-    shares = features.penalties()
-    size, coef = len(shares), []
-    for alpha in alphas:
-        gram = moments[:size, :size].copy()
-        gram.flat[:: size + 1] += alpha * shares
-        _, solution, failed = dposv(gram.T, moments[:size, size:], lower=1, overwrite_a=1)
-        if failed:  # The penalty is below the rounding of the Gram matrix.
-            solution = np.linalg.lstsq(moments[:size, :size], moments[:size, size:])[0]
-        coef.append(solution)
+    width, count = features.weights.shape
+    size, n_rows = width + 1 + count, moments[width, width]
+    gram, right = moments[:size, :size], moments[:size, size:]
+    coef = [_solve(gram, features.penalties(alpha, n_rows), right) for alpha in alphas]
     return replace(features, coef=np.array(coef))
+
+
+def _solve(gram: Array, diagonal: Array, right: Array) -> Array:
+    """Solve ``(gram + diag(diagonal)) @ x = right``."""
+    system = gram.copy()
+    system.flat[:: len(gram) + 1] += diagonal
+    _, solution, failed = dposv(system.T, right, lower=1, overwrite_a=1)
+    if failed:  # The penalty is below the rounding of the Gram matrix.
+        solution = np.linalg.lstsq(gram + np.diag(diagonal), right)[0]
+    return np.asarray(solution)

@@ -143,6 +143,17 @@ def narx_sweep(
         free_run=check_flag(free_run, "free_run"),
         effort=Effort.checked(n_starts, max_iter, seed),
     )
+    return run_curve(experiment, repeats, n_jobs, checkpoint, progress)
+
+
+def run_curve(
+    experiment: NARXExperiment,
+    repeats: int,
+    n_jobs: int | None,
+    checkpoint: str | os.PathLike[str] | None,
+    progress: Progress | None,
+) -> "NARXCurve":
+    """Run an experiment, and return its curve."""
     settings = experiment.settings()
     table = experiment.run(
         repeats, settings, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress

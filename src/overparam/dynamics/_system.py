@@ -8,10 +8,12 @@ from typing import Self
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
+from overparam._arrays import slices
 from overparam._options import by_interface
 from overparam._rounding import is_constant
 from overparam._typing import Array
 from overparam.dynamics._signals import Lags, Record, SignalLayout
+from overparam.features import FourierMap
 from overparam.models import Affine, Form
 
 DIVERGENCE_FACTOR = 1e3
@@ -20,6 +22,8 @@ _SMOOTH_STEP = 1e-5
 """Near the cube root of the precision, where a central difference is most accurate."""
 _COARSE_STEP = 0.05
 """Trees and neighbours are flat between their jumps, and show a trend only from afar."""
+_TERMS_AT_ONCE = 2**17
+"""So many terms of a run are prepared together, and stay in the cache until they are used."""
 _SETTLING_STEPS = 1000
 """A run under a constant input only has to come near the steady state, which is then solved for."""
 _AT_REST = 1e-7
@@ -72,6 +76,44 @@ class WorkingRange:
         widening = np.maximum(*(x.max(axis=(1, 2), initial=1.0) for x in (drive, offset)))
         reach: Array = self.factor * widening[:, None] * self.spread
         return reach
+
+
+@dataclass(frozen=True, eq=False)
+class FourierARX(Form):
+    """``linear.predict(X) + features.combine(X, amplitudes)``."""
+
+    linear: Affine
+    features: FourierMap
+    amplitudes: Array
+    """Shape (n_outputs, n_features)."""
+
+    def predict(self, X: Array) -> Array:
+        return self.linear.predict(X) + self.features.combine(X, self.amplitudes)
+
+    def value_and_gradient(self, X: Array, output: int) -> tuple[Array, Array]:
+        values, gradients = self.features.value_and_gradient(X, self.amplitudes[output])
+        return values + self.linear.predict(X)[:, output], gradients + self.linear.coef[output]
+
+    def recur(self, lags: Lags, u: Array, y: Array) -> None:
+        """Fill in ``y`` sample by sample. Only the fed-back outputs' part is left to each step."""
+        given, split, count = lags.longest, lags.feedback_width, self.features.n_features
+        slopes = np.hstack([self.features.weights.T, self.linear.coef.T])[:split].copy()
+        readout = np.vstack([self.amplitudes.T, np.eye(lags.n_outputs)])
+        # Outputs are fed back as deviations, so that a large level costs no digits.
+        origin, fed_back = self.features.origin[: lags.n_outputs], -np.array(lags.y)
+        state = y - origin
+        for part in slices(y.shape[1] - given, max(_TERMS_AT_ONCE // (len(y) * count), 1)):
+            rows = lags.regressors(u[:, part.start : part.stop + given], origin).swapaxes(0, 1)
+            flat = rows.reshape(-1, lags.width)
+            terms = np.hstack(
+                [self.features.preactivations(flat), self.linear.predict(flat) - origin]
+            )
+            with np.errstate(over="ignore", invalid="ignore"):
+                for now, term in enumerate(terms.reshape(*rows.shape[:2], -1), part.start + given):
+                    term += np.dot(state.take(now + fed_back, 1).reshape(-1, split), slopes)
+                    np.cos(angles := term[:, :count], out=angles)
+                    state[:, now] = np.dot(term, readout)
+        y[:, given:] = state[:, given:] + origin
 
 
 class LinearResponse:
@@ -173,7 +215,9 @@ class System:
         y = np.zeros((*u.shape[:2], self.lags.n_outputs))
         y[:, :given] = start
         reach = self.working_range.reach(u, y[:, :given])
-        if (coef := self.coef) is None:
+        if isinstance(self.form, FourierARX):
+            self.form.recur(self.lags, u, y)
+        elif (coef := self.coef) is None:
             self._recur(u, y, reach)
         else:
             slopes = np.broadcast_to(coef, (y.shape[1] - given, *coef.shape))

@@ -13,6 +13,7 @@ from overparam._arrays import BLOCK_ENTRIES, slices
 from overparam._typing import Array
 from overparam.saved._conformal import Calibration
 from overparam.saved._domain import Domain
+from overparam.saved._dynamics import DynamicsRecord
 from overparam.saved._part import FilePart, require_shape
 from overparam.tables import Schema
 from overparam.threat import Threat
@@ -167,7 +168,7 @@ class ModelRecord(FilePart, frozen=True, tag="table", tag_field="kind"):
                         raise ValueError(f"in the model {name!r}, {error}") from None
 
 
-def to_json(record: ModelRecord) -> str:
+def to_json(record: ModelRecord | DynamicsRecord) -> str:
     """Return the text of the file: strict JSON in ASCII, with a line for each top key."""
     content = msgspec.to_builtins(record, enc_hook=lambda array: array.tolist())
     header = {"format": _FORMAT, "format_version": _VERSION, "checksum": _checksum(content)}
@@ -175,13 +176,13 @@ def to_json(record: ModelRecord) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def read_record(path: Path) -> ModelRecord:
+def read_record(path: Path) -> ModelRecord | DynamicsRecord:
     """Return what a file holds, or raise ValueError with its name and what is wrong with it."""
 
     def damaged(cause: str) -> NoReturn:
         raise ValueError(
-            f"{path} is damaged ({cause}); restore it, or delete it and repeat the audit that "
-            "wrote it."
+            f"{path} is damaged ({cause}); restore it, or delete it and repeat the command "
+            "that wrote it."
         ) from None
 
     data = path.read_bytes()
@@ -198,8 +199,8 @@ def read_record(path: Path) -> ModelRecord:
         content = None
     if not isinstance(content, dict) or content.pop("format", None) != _FORMAT:
         raise ValueError(
-            f"{path} is not a model of overparam; give the {MODEL_FILE} that an audit wrote with "
-            "--out, or its folder."
+            f"{path} is not a model of overparam; give the {MODEL_FILE} that audit or narx "
+            "wrote with --out, or its folder."
         )
     version, checksum = content.pop("format_version", None), content.pop("checksum", None)
     if type(version) is not int or version < 1:
@@ -214,7 +215,9 @@ def read_record(path: Path) -> ModelRecord:
     except ValueError:
         damaged("it holds a number that is not finite")
     try:
-        record = msgspec.convert(content, ModelRecord, dec_hook=_as_array)
+        record: ModelRecord | DynamicsRecord = msgspec.convert(
+            content, ModelRecord | DynamicsRecord, dec_hook=_as_array
+        )
     except msgspec.ValidationError as error:
         if not is_intact:
             damaged(str(error))

@@ -17,6 +17,7 @@ from overparam._text import join_words
 from overparam._typing import Array, DataFrame, Mask
 from overparam._validation import check_choice
 from overparam.saved._classes import best_classes, class_columns, possible_classes, probabilities
+from overparam.saved._dynamics import DynamicsRecord
 from overparam.saved._format import (
     MODEL_FILE,
     ModelRecord,
@@ -26,7 +27,7 @@ from overparam.saved._format import (
     to_json,
 )
 from overparam.saved._notes import class_notes, error_notes, model_notes, too_few, why_unusual
-from overparam.store import AUDIT, Checkpoint, ResultFolder, expanded
+from overparam.store import AUDIT, NARX_CURVE, Checkpoint, ResultFolder, expanded
 from overparam.tables import NewRows, count
 from overparam.threat import Threat
 
@@ -59,6 +60,29 @@ class Predictions:
     notes: list[str]
 
 
+def load_record(path: str | os.PathLike[str]) -> ModelRecord | DynamicsRecord:
+    """Return the content of a model's file, or of that in the folder of a command."""
+    given = expanded(path)
+    file = given / MODEL_FILE if given.is_dir() else given
+    if file.is_file():
+        return read_record(file)
+    folder = file.parent
+    for kind, noun in ((AUDIT, "an audit"), (NARX_CURVE, "a NARX curve")):
+        if file.name == MODEL_FILE and ResultFolder(folder, kind).record():
+            raise ValueError(
+                f"{folder} holds {noun} without a {MODEL_FILE}, as release 0.1 left them; repeat "
+                f"that overparam {kind.stem} command with the same --out, which adds the model."
+            )
+    if file.name == MODEL_FILE and Checkpoint.exists(folder):
+        raise ValueError(
+            f"{folder} holds no {MODEL_FILE}; if an audit or narx was interrupted there, repeat it "
+            "to finish it. Other commands save no model."
+        )
+    raise FileNotFoundError(
+        f"{file} does not exist; give the folder that overparam audit or narx wrote with --out."
+    )
+
+
 class SavedModel:
     """The models of an audit, as ``op.load("DIR/model.json")`` returns them.
 
@@ -73,24 +97,9 @@ class SavedModel:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Return the model in a file, or in the folder of an audit."""
-        given = expanded(path)
-        file = given / MODEL_FILE if given.is_dir() else given
-        if file.is_file():
-            return cls(read_record(file))
-        folder = file.parent
-        if file.name == MODEL_FILE and ResultFolder(folder, AUDIT).record():
-            raise ValueError(
-                f"{folder} holds an audit without a {MODEL_FILE}, as release 0.1 left them; repeat "
-                "that overparam audit command with the same --out, which adds the model."
-            )
-        if file.name == MODEL_FILE and Checkpoint.exists(folder):
-            raise ValueError(
-                f"{folder} holds no {MODEL_FILE}; if an audit was interrupted there, repeat it to "
-                "finish it. Other commands save no model."
-            )
-        raise FileNotFoundError(
-            f"{file} does not exist; give the folder that overparam audit wrote with --out."
-        )
+        if isinstance(record := load_record(path), DynamicsRecord):
+            raise ValueError(f"{path} holds a NARX model; open its {MODEL_FILE} with op.load.")
+        return cls(record)
 
     def to_json(self) -> str:
         """Return the text of ``model.json``."""

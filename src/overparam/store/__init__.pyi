@@ -1,4 +1,6 @@
 from ._checkpoint import Checkpoint as Checkpoint
+from ._checkpoint import checkpoint_part as checkpoint_part
+from ._csv import csv_bytes as csv_bytes
 from ._csv import csv_text as csv_text
 from ._csv import read_header as read_header
 from ._csv import write_csv as write_csv

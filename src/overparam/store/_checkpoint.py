@@ -98,6 +98,11 @@ class Checkpoint:
         return self._store / f"piece-{quote(key, safe='')}.json"
 
 
+def checkpoint_part(folder: Path, name: str) -> Path:
+    """Return the folder for the checkpoint of an earlier step of the job in ``folder``."""
+    return folder / SUBFOLDER / name
+
+
 def another_folder() -> str:
     """Return the advice for a folder that is taken."""
     return by_interface("use another folder", "give another folder with --out")
