@@ -191,7 +191,7 @@ def test_no_input_and_a_constant_input():
 
 @pytest.mark.parametrize(
     ("settings", "n", "message"),
-    [({}, 9, "needs 10"), ({"alpha": 0}, 50, "above 0"), ({"max_lag": 0}, 50, "max_lag")],
+    [({}, 3, "needs 3"), ({"alpha": 0}, 50, "above 0"), ({"max_lag": 0}, 50, "max_lag")],
 )
 def test_bad_settings_are_named(settings, n, message):
     with pytest.raises(ValueError, match=message):

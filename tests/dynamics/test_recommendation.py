@@ -42,7 +42,9 @@ def predict(cli, table, *options):
     pd.DataFrame(table).to_csv("in.csv", index=False)
     done = cli("predict", "model.json", "in.csv", *options)
     assert done.status == 0, done.err
-    return pd.read_csv(io.StringIO(done.out), converters={1: lambda cell: float(cell or "nan")}), done.err
+    return pd.read_csv(
+        io.StringIO(done.out), converters={1: lambda cell: float(cell or "nan")}
+    ), done.err
 
 
 def test_the_saved_model_is_the_one_that_was_scored(cli):

@@ -16,8 +16,8 @@ from overparam.dynamics._system import DIVERGENCE_FACTOR
 from overparam.jobs import Progress, run_pieces
 from overparam.store import Checkpoint
 
-FEWEST_ROWS = 10
-"""Two rows for each fold."""
+FEWEST_ROWS = 3
+"""Two to fit a slope, and one to hold out."""
 _FOLDS, _MOST_FOLDS = 5, 7
 """A few records seldom cut into exactly five blocks, and each block is then a fold."""
 _LONGEST_BLOCK, _MOST_ROWS = 400, 6000
