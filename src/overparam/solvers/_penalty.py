@@ -32,7 +32,7 @@ class Term(NamedTuple):
         return dual_exponent(self.p)
 
 
-class Columns(NamedTuple):
+class PenaltyTable(NamedTuple):
     """A table in a penalty's coordinates: ``beta`` is ``scale * coef`` where ``scale > 0``."""
 
     X: Array
@@ -141,24 +141,24 @@ class Penalty:
         sizes = (float(lp_norm(split[term.entries], term.p)) / term.radius for term in self.terms)
         return max(sizes, default=0.0)
 
-    def columns(self, X: Array, fit_intercept: bool, weights: Array | None = None) -> Columns:
+    def columns(self, X: Array, fit_intercept: bool, weights: Array | None = None) -> PenaltyTable:
         """Return the table to fit, whose columns of scale 0 are unpenalised."""
         if len(self._sources) > self._n_features:
             X = np.column_stack([X, np.zeros(len(X))])[:, self._sources]
         if not self._open.any():
-            return Columns(X, self._scale, np.empty((0, 0)))
+            return PenaltyTable(X, self._scale, np.empty((0, 0)))
         kept, added = self._eliminated(X)
         # Only here is it known what is rounding, so the free columns must come out independent.
         counted = X if weights is None else X[weights > 0]
         directions = self._free_directions(counted[:, self._open], fit_intercept)
         closed = ~self._open
-        return Columns(
+        return PenaltyTable(
             np.hstack([kept[:, closed], added, X[:, self._open] @ directions.T]),
             np.r_[self._scale[closed], np.ones(added.shape[1]), np.zeros(len(directions))],
             directions,
         )
 
-    def restore(self, columns: Columns, fitted: Array) -> Array:
+    def restore(self, columns: PenaltyTable, fitted: Array) -> Array:
         """Turn the coefficients of ``columns.X``, along the last axis, into the user's."""
         coefs = fitted
         if self._open.any():

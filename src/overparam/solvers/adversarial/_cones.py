@@ -26,7 +26,7 @@ _LEAST_BOUND = 1e-3
 """A start gives every dual at least this share of an even bound, so that it can grow."""
 
 
-class Linearised(NamedTuple):
+class ConeEquations(NamedTuple):
     """The matrices of the two equations above."""
 
     weights: Array
@@ -45,7 +45,7 @@ class Cone(ABC):
     complementarity: float
 
     @abstractmethod
-    def linearise(self, limit: float) -> Linearised:
+    def linearise(self, limit: float) -> ConeEquations:
         """Start a step."""
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Entrywise(Cone):
         self.bound, self.dual = (slack[0] + slack[1]) / 2, (slack[1] - slack[0]) / 2
         self.complementarity = float(np.vdot(primal, slack))
 
-    def _eliminate(self, link: _Link, gradient: Array, by_size: bool) -> Linearised:
+    def _eliminate(self, link: _Link, gradient: Array, by_size: bool) -> ConeEquations:
         """Express the step by ``d_dual``. The own equation weighs the sizes, or the bounds."""
         alpha, beta, forcing = link
         self._ratio = plus, minus = self.primal / self.slack
@@ -106,7 +106,7 @@ class Entrywise(Cone):
             self._on_bound = -gradient * total
             output = gradient * self._difference * (alpha * inverse)
         direct[0] = self._forced[1:].dot(self._on_bound)
-        return Linearised(weights, self._forced[1:] * -self._difference, output, direct)
+        return ConeEquations(weights, self._forced[1:] * -self._difference, output, direct)
 
     def aim(self, target: float | None) -> tuple[Array, float, float]:
         self._offset = -self.primal
@@ -145,7 +145,7 @@ class Rows(Entrywise):
         )
         self.exposure, self.shift = exposure, 0.0
 
-    def linearise(self, limit: float) -> Linearised:
+    def linearise(self, limit: float) -> ConeEquations:
         forcing = np.zeros((3, len(self.size)))
         forcing[0], forcing[1] = self.size + self.shift * self.exposure - self.bound, self.exposure
         self._error = 0.0
@@ -179,7 +179,7 @@ class LinkedNorm(Entrywise):
         super()._move_to(primal, slack)
         self.t = float(self.size.sum() if self.q == 1 else lp_norm(self.size, self.q))
 
-    def linearise(self, limit: float) -> Linearised:
+    def linearise(self, limit: float) -> ConeEquations:
         p, q, t, size, bound = self.p, self.q, self.t, self.size, self.bound
         if q <= 2:
             gradient = np.ones(len(size)) if q == 1 else (size / t) ** (q - 1)
@@ -237,7 +237,7 @@ class EuclideanNorm(Cone):
         self.t, self.value, self.dual = float(points[0, 0]), points[0, 1:], -points[1, 1:]
         self.complementarity = float(points[0].dot(points[1]))
 
-    def linearise(self, limit: float) -> Linearised:
+    def linearise(self, limit: float) -> ConeEquations:
         primal, slack = self._points
         self._flipped = self._points * self._flip
         self._squares = float(primal.dot(self._flipped[0])), float(slack.dot(self._flipped[1]))
@@ -253,7 +253,7 @@ class EuclideanNorm(Cone):
         inputs = np.zeros((2, len(self.value)))
         inputs[0] = -2 * gain * w[1:]
         direct = np.array([[-1.0, head], [-2 * gain * head, gain]])
-        return Linearised(np.full(len(self.value), gain), inputs, -w[1:], direct)
+        return ConeEquations(np.full(len(self.value), gain), inputs, -w[1:], direct)
 
     def _scale(self, vector: Array) -> Array:
         """Apply the scaling, without its factor ``sqrt(gain)``."""

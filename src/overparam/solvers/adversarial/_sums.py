@@ -181,7 +181,7 @@ class _Iterate:
     def _step(self, is_fine: bool) -> None:
         """Take one predictor-corrector step."""
         cones, uses_qr = self.cones, self.algebra is not Algebra.CHOLESKY
-        newton = _NewtonSystem(self)
+        newton = _ConeSystem(self)
         length = 1 / max(1.0, newton.predict())
         curvature = sum(cone.curvature() for cone in cones) / self.complementarity
         remaining = 1 - length + length**2 * curvature
@@ -194,7 +194,7 @@ class _Iterate:
         self._update_derived()
 
 
-class _NewtonSystem:
+class _ConeSystem:
     """Joins the cones' equations. Its scalars are their ``own`` unknowns, and the change of lam."""
 
     def __init__(self, state: _Iterate) -> None:
