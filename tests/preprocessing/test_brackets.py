@@ -188,6 +188,17 @@ def test_a_head_behind_snv_is_bounded_where_a_spectrum_can_be_flattened(head):
     assert np.inf > upper[0] >= values.max() - 1e-9
 
 
+def test_a_smooth_head_is_attacked_along_the_bounds_that_a_drift_meets():
+    model, X, y = fitted("snv", 8, SVR(gamma=0.1, epsilon=0.01))
+    X, y, step = X[:1], y[:1], 1e-6 * np.eye(8)
+    threat = op.Threat.drift(8, "smooth", 1e-4) + op.Threat(2, 1e-4)
+    threat = threat.within(lower=np.where(np.arange(8) % 2, X[0], np.nan))
+    slopes = (model.predict(X + step) - model.predict(X - step)) / 2e-6
+    low, high, _, _ = ends(interval(model, X, y, threat))
+    tangent = ends(threat.interval(model.predict(X), slopes, X))
+    assert high - low == pytest.approx(tangent[1] - tangent[0], rel=0.01)
+
+
 @pytest.mark.parametrize("steps", ["snv", "msc"])
 @pytest.mark.parametrize("name", ["linf", "l2", "round basis", "sum"])
 def test_a_column_beside_the_spectrum_is_attacked_with_it(steps, name):

@@ -322,6 +322,11 @@ def _attack_cascade(form: Cascade, task: AttackTask) -> Found:
     gains = found.divisor.reach.gains(form.first.linearise(task.inputs[rows], towards)[1], rows)
     offer(extremes, found.values, climbs, task.reach.best(gains, rows))
     if form.is_smooth:
+        if not task.reach.is_separable:
+            # At a bound, parts of the threat must move together, which an ascent does not find.
+            slopes = form.value_and_gradient(task.inputs, task.output)[1][rows]
+            corners = task.reach.worst(extremes.signs[:, None] * slopes, rows)[0]
+            offer(extremes, found.values, climbs, corners)
         for starts in (np.zeros_like(extremes.z), extremes.z.copy()):
             ascend(extremes, found.smooth, climbs, starts, steps=STEPS)
         explore(extremes, found.smooth, found.values, climbs, task.rng)
