@@ -91,6 +91,14 @@ def test_standards_need_not_be_rows_of_the_table(stated, labels):
         stated(table, SECOND[5:], standards=FIRST[5:], labels=labels)
 
 
+def test_frozen_columns_need_not_be_measured_again(stated):
+    table = FIRST.assign(moisture=RNG.normal(size=20), y=Y)
+    found = stated(table, SECOND[:4], freeze=["moisture"])
+    assert found.threat.max_shift(np.r_[COEF, 1]) == pytest.approx(rms((SECOND - FIRST)[:4]))
+    with pytest.raises(ValueError, match="lacks the column 'moisture'"):
+        stated(table, SECOND[:4], freeze=["900"])
+
+
 def test_scans_of_one_standard_are_held_out_together(stated):
     first, again = (pd.concat([each[:3], 1.1 * each[:3]]) for each in (FIRST, SECOND))
     found = stated(FIRST[5:].assign(y=Y[5:]), again, standards=first)
@@ -157,6 +165,13 @@ def test_markers_are_misread_whole(stated, top):
         assert found.origin == ("given" if options else "assumed")
     for options in ({"continuous": True}, {"radius": ["1%"]}):
         assert stated(table, **options).threat.scale == pytest.approx(markers.std(axis=0))
+
+
+def test_markers_beside_a_covariate_keep_to_their_codes(stated):
+    X = pd.DataFrame(RNG.integers(0, 3, (20, 30))).add_prefix("m").assign(age=50 + Y[::-1])
+    low, high = stated(X.assign(y=Y), max_features=2, radius=["1"]).threat.box(X.to_numpy())
+    assert set(np.unique([low[:, :-1], high[:, :-1]])) == {0, 1, 2}
+    assert high[:, -1] - low[:, -1] == pytest.approx(2)
 
 
 def test_the_markers_of_inbred_lines_flip(stated):

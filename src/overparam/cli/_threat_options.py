@@ -305,7 +305,7 @@ class ThreatOptions:
 
         parts, frozen = [], None if moving.all() else ~moving
         if self.remeasured:
-            files = self._read_remeasured(table, notes)
+            files = self._read_remeasured(table, moving, notes)
             first, again, samples = map(np.concatenate, zip(*files, strict=True))
             if self.replicates and not self.standards and table.groups is not None:
                 samples = table.groups[samples]
@@ -329,18 +329,20 @@ class ThreatOptions:
             )
         return parts
 
-    def _read_remeasured(self, table: "Table", notes: list[str]) -> list["Remeasured"]:
+    def _read_remeasured(
+        self, table: "Table", moving: "Mask", notes: list[str]
+    ) -> list["Remeasured"]:
         from overparam.tables import read_remeasured, read_standards
 
         standards = None
         if self.standards:
             where = {"variable": self.standards_variable, "sheet": self.standards_sheet}
             with _advising_on("--standards"):
-                standards = read_standards(table, self.standards, notes, **where)
+                standards = read_standards(table, self.standards, moving, notes, **where)
         where = {"variable": self.remeasured_variable, "sheet": self.remeasured_sheet}
         with _advising_on("--remeasured"):
             return [
-                read_remeasured(table, path, standards, notes, **where)
+                read_remeasured(table, path, moving, standards, notes, **where)
                 for path in self.remeasured or ()
             ]
 
@@ -377,11 +379,17 @@ class ThreatOptions:
             origin: Any = "given" if self.max_features else "assumed"
             return StatedThreat(threat, words, f"{count:,} markers", origin, "steps of a marker")
         coded = moving if codes else moving & _is_binary(values) & (not self.continuous)
+        takes_steps = not (self.drift or radius.relative) and radius.size >= 1
+        if takes_steps and not (codes or self.continuous):
+            # Markers keep to their codes beside a few covariates too.
+            small = moving & (np.isin(values, (-1, 0, 1, 2)) | np.isnan(values)).all(axis=0)
+            if 2 * small.sum() > moving.sum() and (codes := _marker_codes(values[:, small])):
+                coded = small
         if self.radii is not None:
             coded = coded & ~np.isin(X.columns, list(_read_radii(self.radii, list(X.columns))))
         if not coded.any():
             return self._ball(X, moving, p, radius, axis)
-        if not (self.drift or radius.relative) and radius.size >= 1:
+        if takes_steps:
             stated, ends = self._ball(X, moving, p, radius), codes or (0, 1)
             bounds = (np.where(coded, ends[index], np.nan) for index in (0, -1))
             return stated._replace(threat=stated.threat.within(*bounds))

@@ -2,17 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from overparam._options import option
-from overparam._typing import Array, Indices
+from overparam._typing import Array, Indices, Mask
 from overparam.tables._classes import class_codes
 from overparam.tables._description import abridge, count
 from overparam.tables._files import naming_the_file
-from overparam.tables._schema import NewRows
+from overparam.tables._schema import NewRows, Schema
 from overparam.tables._table import Table
 
 _SAME_TARGET = 0.01
@@ -41,13 +43,17 @@ class FirstMeasured(NamedTuple):
     advice_on_others: str = ""
 
 
-def read_standards(table: Table, path: Path, notes: list[str], **file_format: Any) -> FirstMeasured:
+def read_standards(
+    table: Table, path: Path, moving: Mask, notes: list[str], **file_format: Any
+) -> FirstMeasured:
     """Read samples that were measured as a table's were, but need not be among its rows.
 
     Parameters
     ----------
     table : Table
     path : Path
+    moving : ndarray of bool, shape (n_features,)
+        The columns that can change. The file may lack the others, among them all one-hot ones.
     notes : list of str
         Receives what a user must be told.
     **file_format
@@ -57,7 +63,7 @@ def read_standards(table: Table, path: Path, notes: list[str], **file_format: An
     -------
     FirstMeasured
     """
-    rows = _read(table, path, notes, file_format)
+    rows = _read(table, path, moving, notes, file_format)
     if np.array_equal(rows.X, table.X_raw, equal_nan=True):
         raise ValueError(
             f"{path.name}: These are the table's own rows; leave out {option('standards')}, or say "
@@ -70,14 +76,15 @@ def read_standards(table: Table, path: Path, notes: list[str], **file_format: An
 def read_remeasured(
     table: Table,
     path: Path,
+    moving: Mask,
     standards: FirstMeasured | None,
     notes: list[str],
     **file_format: Any,
 ) -> Remeasured:
     """Read a file with some of a table's samples, or of the standards, measured again.
 
-    Columns are matched by name, and the target may be absent. Rows are matched by their labels.
-    Without labels they go by position, so the file must then repeat all the rows.
+    Columns are matched by name, and the target and frozen ones may be absent. Rows are matched by
+    their labels. Without labels they go by position, so the file must then repeat all the rows.
 
     Parameters
     ----------
@@ -85,14 +92,14 @@ def read_remeasured(
     path : Path
     standards : FirstMeasured or None
         From `read_standards`, in place of the table's rows.
-    notes, **file_format
+    moving, notes, **file_format
         As in `read_standards`.
 
     Returns
     -------
     Remeasured
     """
-    first, new = standards or _rows_of(table), _read(table, path, notes, file_format)
+    first, new = standards or _rows_of(table), _read(table, path, moving, notes, file_format)
     with naming_the_file(path):
         labels = _first_labels(first, new)
         by_label = new.has_labels and labels is not None and not _only_counts(new)
@@ -112,8 +119,15 @@ def read_remeasured(
     return pairs
 
 
-def _read(table: Table, path: Path, notes: list[str], file_format: dict[str, Any]) -> NewRows:
-    new = table.schema.read(path, missing="drop", **file_format)
+def _read(
+    table: Table, path: Path, moving: Mask, notes: list[str], file_format: dict[str, Any]
+) -> NewRows:
+    try:
+        new = table.schema.read(path, missing="drop", **file_format)
+    except ValueError:
+        if moving.all() or table.schema.n_numbered:
+            raise
+        new = _read_moving(table.schema, path, moving, file_format)
     if new.gaps.any():
         row, column = np.argwhere(new.gaps)[0]
         gap = f"{new.labels.name} {new.labels[row]}"
@@ -125,6 +139,18 @@ def _read(table: Table, path: Path, notes: list[str], file_format: dict[str, Any
                 )
         notes.append(f"Gaps in {path.name} show no difference; the {gap}.")
     return new
+
+
+def _read_moving(schema: Schema, path: Path, moving: Mask, file_format: dict[str, Any]) -> NewRows:
+    """Read a file that lacks columns which never change. They get NaN, and count as no gap."""
+    names = tuple(compress(schema.numeric, moving))
+    schema = replace(
+        schema, numeric=names, levels={}, mean=schema.mean[moving], median=schema.median[moving]
+    )
+    new = schema.read(path, missing="drop", **file_format)
+    X = np.full((len(new.X), len(moving)), np.nan)
+    X[:, moving] = new.X
+    return replace(new, X=X, gaps=np.isnan(X) & moving)
 
 
 def _rows_of(table: Table) -> FirstMeasured:
