@@ -174,6 +174,9 @@ def test_msc_has_no_bound_where_its_slope_can_vanish():
     result = op.audit(model, X, y, op.Threat(radius=10.0))
     assert result.adversarial_risk_upper == np.inf
     assert "at least" in repr(result)
+    compared = op.compare({"msc": model}, *make_spectra(30, 6), op.Threat(radius=10.0), cv=2)
+    assert compared.table.loc["msc", "evidence"] == "at least"
+    assert "inf" not in compared.verdict
     assert not result.exact
     assert 100 < result.adversarial_risk < np.inf
 

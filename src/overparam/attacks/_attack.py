@@ -202,10 +202,9 @@ def _attack_each_end(tasks: Sequence[AttackTask], shape: tuple[int, ...]) -> Wor
     interval = Interval(*(each.reshape(shape) for each in (*ends, *np.where(is_met, ends, bounds))))
 
     method: Method = "search" if model.probed_coef is None else "probed"
-    y = np.column_stack([task.y for task in tasks]).reshape(shape)
-    attained, limit = loss.risks(interval, y)
-    # A bound is infinite where a divisor can vanish or a sum overflow, and then proves nothing.
-    if is_proven and np.isfinite(limit):
+    if is_proven:
+        y = np.column_stack([task.y for task in tasks]).reshape(shape)
+        attained, limit = loss.risks(interval, y)
         is_exact = attained == limit and solved.any()
         method = "bracket" if not is_exact else "exact" if model.coef is None else "affine"
     coef = model.probed_coef if model.coef is None else model.coef

@@ -146,6 +146,8 @@ class AuditResult:
         """What the worst case rests on, in words."""
         if self.is_seen:
             return _SEEN
+        if self.method == "bracket" and np.isinf(self.adversarial_risk_upper):
+            return "found by an attack; no finite bound is proven at this radius"
         exact = round(self.exact_rows * len(self.y)) if self.method == "bracket" else 0
         return _EVIDENCE[self.method] + f", and exact on {exact:,} of {len(self.y):,} rows" * (
             exact > 0
@@ -274,7 +276,7 @@ class AuditResult:
             self.loss.text(value) if self.loss.is_count else f"{value:.4g}"
             for value in self.loss.reported(risks)
         )
-        if not self._is_proven:
+        if not self._is_proven or np.isinf(self.adversarial_risk_upper):
             worst = f"at least {worst}"
         elif not self.exact:
             worst = f"{worst} to {upper}"

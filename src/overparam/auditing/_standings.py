@@ -61,7 +61,9 @@ class Standings:
         """Return whether a worst case is "exact", "bracketed" or "at least"."""
         if self.exact_rows(model) == 1:
             return "exact"
-        return "bracketed" if self.errors[model].is_proven else "at least"
+        # A bound is infinite where a divisor can vanish, or a sum overflow.
+        is_bounded = self.errors[model].is_proven and np.isfinite(self.size(model, "upper"))
+        return "bracketed" if is_bounded else "at least"
 
     @cached_property
     def baseline_losses(self) -> Array:

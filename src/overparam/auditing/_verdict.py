@@ -48,7 +48,8 @@ class _Words:
         if len(judged.errors) == 1:
             yield f"Only the {best} model was assessed: worst-case {sizes}."
         elif judged.best_is_of_use:
-            is_sure = judged.beats_baseline and judged.errors[best].is_proven and not judged.tied
+            is_bounded = judged.evidence(best) != "at least"
+            is_sure = judged.beats_baseline and is_bounded and not judged.tied
             yield f"Use the {best} model, which {'clearly ' * is_sure}has {lowest}."
             yield from self._alike(best, judged.tied)
         else:
@@ -92,7 +93,7 @@ class _Words:
         rivals += [judged.baseline_size] * judged.beats_baseline
         is_open = any(not judged.is_tied(judged.size(best, "upper"), size) for size in rivals)
         if is_open and judged.evidence(best) != "exact" and not judged.is_futile:
-            if not judged.errors[best].is_proven:
+            if judged.evidence(best) == "at least":
                 yield f"No upper bound is proven for the {best} model."
             yield f"A stronger attack on the {best} model could change the order."
 
