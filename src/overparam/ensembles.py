@@ -34,6 +34,9 @@ _TUNING_BUDGET = 0.1
 """Nearly all of a row's worst case is found in a tenth of the work that may go to its proof."""
 _TREE_ROWS = 10_000
 """The most rows that one tree is grown on, which keeps a tall table's fit to seconds."""
+_INPUT_UNIT = 2.0**-20
+"""In standard deviations. Trees overlook differences below 1e-7 units, and one far value can
+make the deviation that much larger than the differences among the others."""
 _FEWEST_CANDIDATES, _MOST_CANDIDATES = 4, 100
 """A split chooses from a third of the columns, as in Breiman's forests, within these limits."""
 
@@ -99,11 +102,11 @@ class _DepthSearch(BaseEstimator):
     def _grow(self, X: Array, y: Array, depth: int, count: int, seed: int) -> tuple[Trees, Array]:
         """Return trees in the units of the data, and the importance of each feature.
 
-        They are grown on standardised data, since scikit-learn's trees round their input to
+        They are grown on centred, scaled data, since scikit-learn's trees round their input to
         float32 and overlook differences below fixed limits.
         """
         (n_rows, n_features), classifies = X.shape, is_classifier(self)
-        origin, spread = X.mean(axis=0), column_spread(X)
+        origin, spread = np.median(X, axis=0), _INPUT_UNIT * column_spread(X)
         inputs = (X - origin) / np.where(spread > 0, spread, np.inf)
         level, unit = (0.0, 1.0) if classifies else (y.mean(), column_spread(y)[0] or 1.0)
         most = max(_MOST_CANDIDATES, math.isqrt(n_features))

@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -44,6 +45,28 @@ def test_units_change_nothing_and_the_trees_go_to_json(family):
     assert np.median(np.abs(predictions * 2.0**50 - plain.predict(rows))) < 1e-9
     loaded = Trees.from_dict(json.loads(json.dumps(model.trees_.to_dict(), allow_nan=False)))
     assert np.array_equal(loaded.predict(rows * units + offsets)[:, 0], predictions)
+
+
+def test_one_far_value_does_not_hide_the_rest_of_its_column():
+    far, y = X.copy(), np.sign(X[:, 0])
+    far[0, 0] = 1e11 * y[0]
+    assert TunedTrees(threat=Threat(radius=0.01)).fit(far, y).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("family", ["boosting", "forest"])
+def test_the_command_predicts_as_its_pipeline_does(family, cli, monkeypatch):
+    table = pd.DataFrame(X.round(1), columns=list("abc")).assign(y=Y)
+    table.loc[::9, "a"] = np.nan
+    table[:60].to_csv("train.csv", index=False)
+    table[60:90].to_csv("test.csv", index=False)
+    table[90:].to_csv("new.csv", index=False)
+    fits, fit = [], TunedTrees.fit
+    monkeypatch.setattr(TunedTrees, "fit", lambda *a, **k: fits.append(fit(*a, **k)) or fits[-1])
+    options = f"--test test.csv --target y --missing mean --model {family} --jobs 1 --out saved"
+    assert "worst case is exact" in cli("audit", "train.csv", *options.split()).out
+    printed = pd.read_csv(io.StringIO(cli("predict", "saved", "new.csv").out))
+    rows = table[90:].drop(columns="y").fillna(table[:60].mean()).to_numpy()
+    assert printed.prediction.to_numpy() == pytest.approx(fits[-1].predict(rows), abs=1e-12)
 
 
 def test_each_target_gets_its_own_depth():
