@@ -503,6 +503,14 @@ def test_results_do_not_depend_on_the_cores_and_progress_is_told():
     assert calls == [(1, 2), (2, 2)]
 
 
+def test_a_raised_budget_divides_even_a_few_rows_into_pieces():
+    model, calls = xgb().fit(X_TRAIN, Y_TRAIN), []
+    audit(
+        model, X, Y, Threat(radius=0.3), budget=256, n_jobs=1, progress=lambda *c: calls.append(c)
+    )
+    assert calls == [(1, 2), (2, 2)]
+
+
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     list(

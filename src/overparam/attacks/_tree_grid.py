@@ -101,10 +101,8 @@ class Grid:
             tops[leaves], going = parts, parents[parts] >= 0
             leaves, parts = leaves[going], parents[parts[going]]
         leaves, parts = map(np.concatenate, zip(*pairs, strict=True))
-        paths, order = (
-            sparse.csr_array((np.ones(len(parts)), (leaves, parts))),
-            np.argsort(tops, kind="stable"),
-        )
+        paths = sparse.csr_array((np.ones(len(parts)), (leaves, parts)))
+        order = np.argsort(tops, kind="stable")
         return paths[order], np.flatnonzero(np.diff(tops[order] // 2, prepend=-1))
 
     def constrain(self, program: LinearProgram) -> None:

@@ -39,10 +39,7 @@ class HalvingSearch(LinkedSearch):
         """Halve the most promising boxes along the entry that moves the inputs most."""
         self.steps += 1
         taken = [self._pop() for _ in range(_BATCH) if self.is_open]
-        limits, boxes = (
-            np.repeat([each[0] for each in taken], 2),
-            np.repeat([each[1] for each in taken], 2, 0),
-        )
+        limits, boxes = (np.repeat(field, 2, axis=0) for field in zip(*taken, strict=True))
         count, widths = np.arange(len(boxes)), boxes[:, 1] - boxes[:, 0]
         entry = np.argmax(widths * np.abs(self._slopes).sum(axis=0), axis=1)
         boxes[count, count % 2, entry] = boxes[count, :, entry].mean(axis=1)
@@ -56,9 +53,8 @@ class HalvingSearch(LinkedSearch):
         bounds[lone] = self._best_sums(self._leaves, sides, sides).reshape(2, -1).max(axis=0)
         for ball, entries in self._links.balls:
             own = nearest[:, entries]
-            bounds[
-                (lp_norm(own, ball.p) > 1) | (np.count_nonzero(own, axis=1) > ball.count)
-            ] = -math.inf
+            is_outside = (lp_norm(own, ball.p) > 1) | (np.count_nonzero(own, axis=1) > ball.count)
+            bounds[is_outside] = -math.inf
             z[:, entries] = ball.project(z[:, entries])
         points = self._points(z @ self._slopes.T)
         values = self._best_sums(self._likely_leaves, points, points)
@@ -69,9 +65,8 @@ class HalvingSearch(LinkedSearch):
                 self._unresolved = max(self._unresolved, bound)
             elif bound > self._best:
                 self._queue(bound, box)
-        return _BATCH_WORK + _PART_WORK * len(self.grid.part_spans[0]) * (
-            2 * len(boxes) + len(sides)
-        )
+        n_spans = 2 * len(boxes) + len(sides)
+        return _BATCH_WORK + _PART_WORK * len(self.grid.part_spans[0]) * n_spans
 
     def _points(self, changes: Array) -> Indices:
         """Return the cells that changes of the axes lead to."""

@@ -184,8 +184,7 @@ class LinkedSearch(BranchAndBound):
         self._work += self.grid.move_work + slopes.size / 20
         if (low > high).any():
             return None
-        least, most = np.sort([slopes * low, slopes * high], axis=0).sum(axis=2)[
-            :, self.grid.cell_axis
-        ]
+        terms = np.sort([slopes * low, slopes * high], axis=0)
+        least, most = terms.sum(axis=2)[:, self.grid.cell_axis]
         is_met = (self._cells[0] <= most + SLACK) & (self._cells[1] >= least - SLACK)
         return self.grid.within(span, is_met)

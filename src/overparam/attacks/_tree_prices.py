@@ -31,10 +31,8 @@ def price(grid: Grid, end: int, work: float) -> tuple[float, Indices, float]:
     """Return a bound on one end's signed weights, a point that the axes favour, and the work."""
     splits, own_axis, loads = grid.pruned.splits, grid.cell_axis, grid.loads
     (paths, trees), (first, last), axes = grid.paths, grid.part_spans, grid.ends[0]
-    users, own_tree = (
-        paths.T.tocsr(),
-        np.searchsorted(trees, np.arange(paths.shape[0]), "right") - 1,
-    )
+    users = paths.T.tocsr()
+    own_tree = np.searchsorted(trees, np.arange(paths.shape[0]), "right") - 1
     leaves = paths @ ((2 * end - 1) * splits.values[end].T.ravel())
     ranges = np.maximum.reduceat(leaves, trees) - np.minimum.reduceat(leaves, trees)
     ranges = (ranges + _RARE * (ranges.mean() or 1.0))[own_tree]

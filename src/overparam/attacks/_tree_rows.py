@@ -1,5 +1,6 @@
 """Both ends of each row's range under a sum of trees, within a budget of work."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,7 +63,9 @@ class RowSolver:
         """The number of rows in a block. It does not depend on the cores, so nor do the results."""
         trees = self.pruner.trees
         paths = min(len(trees.feature), len(trees.roots) + 4 * self._most_splits)
-        return int(np.clip(_BLOCK_PATHS // max(paths, 1), 1, _BLOCK_ROWS))
+        # A raised budget gets smaller blocks, so that few rows still share cores and show progress.
+        most = _BLOCK_ROWS / math.sqrt(max(self.work / ROW_WORK, 1.0))
+        return max(1, int(min(_BLOCK_PATHS // max(paths, 1), most)))
 
     @property
     def _most_splits(self) -> float:

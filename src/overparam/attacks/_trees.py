@@ -107,11 +107,8 @@ class _Separate:
         for limit, change, room in zip(self._limits, reach.raw_box, reach.room or (), strict=False):
             limit[(change == room)[:, ball.columns]] *= _PAST
         ends = [self._received(limit) for limit in self._limits]
-        low, high, (unit, margin) = (
-            task.inputs.copy(),
-            task.inputs.copy(),
-            np.zeros((2, reach.n_inputs)),
-        )
+        low, high = task.inputs.copy(), task.inputs.copy()
+        unit, margin = np.zeros((2, reach.n_inputs))
         low[:, self._moved], high[:, self._moved] = np.minimum(*ends), np.maximum(*ends)
         unit[self._moved] = np.abs(self._slopes)
         if reach.whole is not None:

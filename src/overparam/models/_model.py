@@ -203,9 +203,9 @@ class Model:
         XGBoost puts its thresholds on the very values that a scaler gave it in training. The same
         scaler in float64 would send about half of those values to the other side.
         """
-        has_splits = isinstance(form, Chain) and isinstance(form.core, Trees | GuidedBlackBox)
-        is_unread = isinstance(form, BlackBox)
-        if not self.inputs.single.any() or not (is_unread or (has_splits and form.steps)):  # type: ignore[attr-defined]
+        core = form.core if isinstance(form, Chain) and form.steps else None
+        has_splits, is_unread = isinstance(core, Trees | GuidedBlackBox), isinstance(form, BlackBox)
+        if not (self.inputs.single.any() and (has_splits or is_unread)):
             return False
         self.inputs.stays_single = True
         if is_unread and not self._jumps():

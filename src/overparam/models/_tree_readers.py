@@ -196,9 +196,8 @@ def _xgboost_categories(encoding: Mapping[str, Any], own: Any) -> Any:
     text = bytes(value % 256 for value in encoding["values"])
     # XGBoost cuts the bytes at counts of letters, which garbles names beyond ASCII.
     names = list(map(str, own))
-    if np.diff(encoding["offsets"]).tolist() == list(map(len, names)) and "".join(
-        names
-    ).encode().startswith(text):
+    has_same_lengths = np.diff(encoding["offsets"]).tolist() == list(map(len, names))
+    if has_same_lengths and "".join(names).encode().startswith(text):
         return own
     return [text[slice(*ends)].decode(errors="replace") for ends in pairwise(encoding["offsets"])]
 
@@ -236,7 +235,7 @@ def _convert(
         import treelite
     except ImportError:
         warnings.warn(
-            f"The exact worst case of a {type(step).__name__} needs Treelite, so it is only "
+            f"The exact worst case of {type(step).__name__} needs Treelite, so it is only "
             "searched for; run: pip install treelite",
             stacklevel=2,
         )
@@ -363,8 +362,8 @@ def with_link(form: Form, function: Callable[[Array], Array]) -> Form:
     """Return a tree model followed by a function, if that is one of the known links."""
     names = [name for name, link in LINKS.items() if link is function]
     core = getattr(form, "core", None)
-    if not (
-        names and isinstance(form, Chain) and isinstance(core, Trees) and core.link == "identity"
-    ):
+    if not (isinstance(form, Chain) and isinstance(core, Trees)):
+        raise UnreadableError
+    if not names or core.link != "identity":
         raise UnreadableError
     return replace(form, core=replace(core, link=names[0]))
