@@ -216,8 +216,8 @@ def tolerance(expected: Array, term_sizes: Array | float, precision: Any) -> Arr
 def _single_columns(X: MatrixLike) -> Mask:
     """Return the float32 columns, and the short integers if all numbers together are float32."""
     if not isinstance(X, pd.DataFrame):
-        shape = getattr(X, "shape", ())
-        return np.full(shape[-1] if len(shape) else 0, getattr(X, "dtype", None) == np.float32)
+        width = X.shape[1] if getattr(X, "ndim", None) == 2 else 0
+        return np.full(width, getattr(X, "dtype", None) == np.float32)
     dtypes = X.dtypes.tolist()
     numeric = {kind for kind in set(dtypes) if isinstance(kind, np.dtype) and kind.kind in "biuf"}
     is_shared = bool(numeric) and np.result_type(*numeric) == np.float32
