@@ -298,9 +298,10 @@ class _Fitter(NamedTuple):
         times = None if task.times is None else task.times[train]
         model = deal.trained(task.models[piece.model], piece.fold)
         y = task.y if task.classes is None or _takes_only_codes(model) else task.classes[task.y]
+        X_train, X_test = _sides(task.X, train, test)
         return read_subject(
-            fitted_copy(model, _rows(task.X, train), y[train], groups, times),
-            _rows(task.X, test),
+            fitted_copy(model, X_train, y[train], groups, times),
+            X_test,
             y[test],
             deal.scored(task.threat, piece.fold),
             seed=task.seed,
@@ -367,5 +368,9 @@ def _keyword(model: Estimator, name: str) -> str | None:
     return _keyword(model.regressor, name) if hasattr(model, "regressor") else None
 
 
-def _rows(X: MatrixLike, rows: Indices) -> MatrixLike:
-    return X[rows] if hasattr(X, "tocsr") else X.take(rows, axis=0)
+def _sides(X: MatrixLike, train: Indices, test: Indices) -> list[MatrixLike]:
+    """Return copies of the training rows and the test rows."""
+    if isinstance(X, np.ndarray):
+        # The allocator reuses one block from fold to fold, but maps two smaller ones afresh.
+        return list(np.split(X.take(np.concatenate([train, test]), axis=0), [len(train)]))
+    return [X[rows] if hasattr(X, "tocsr") else X.take(rows) for rows in (train, test)]
