@@ -103,3 +103,12 @@ def test_a_model_for_the_other_kind_of_target_is_refused(cli):
     clusters(["x", "y"], 20, seed=0).to_csv("train.csv", index=False)
     run = cli("audit", "train.csv", "--target", "kind", "--model", "min-norm")
     assert (run.status, "max-margin" in run.err) == (2, True)
+
+
+def test_test_rows_of_one_class_are_refused_and_the_advice_works(cli):
+    frame = clusters(["x", "y", "y", "y"], 40, seed=0).sort_values("kind")
+    frame.to_csv("train.csv", index=False)
+    command = ("audit", "train.csv", "--target", "kind", "--model", "max-margin", "--json")
+    run = cli(*command, "--cv", "time")
+    assert (run.status, "Every tested row has the class 'y'" in run.err) == (2, True)
+    assert cli(*command, "--shuffle", *QUICK).status == 0

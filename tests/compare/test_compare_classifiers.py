@@ -180,3 +180,10 @@ def test_a_model_that_finds_a_rare_class_is_recommended_but_not_on_noise():
 
     assert [recommended(3.0, seed) for seed in range(3)] == ["linear"] * 3
     assert {recommended(0.0, seed) for seed in range(10)} == {"majority"}
+
+
+def test_the_verdict_names_classes_that_were_never_tested():
+    X, y = labelled()
+    test = np.flatnonzero(y == "no")[:10]
+    result = op.compare(MODELS, X, y, THREAT, [(np.delete(np.arange(60), test), test)])
+    assert "No tested row has the class yes," in result.verdict

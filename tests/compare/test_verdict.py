@@ -214,3 +214,19 @@ def test_corn_under_a_threat_that_leaves_only_the_mean(cli, public_data):
     words = {line.split()[0]: line.split(")")[-1].strip() for line in run.out.splitlines() if line}
     assert [words[name] for name in ("min-norm", "ridge", "lasso")] == ["worse", "tied", "tied"]
     assert "0 (0 to 0)" in run.out
+
+
+def test_a_model_that_beats_the_mean_on_remeasured_rows_is_recommended():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    y, again = X[:, 0] + 0.8 * rng.normal(size=400), X + 0.7 * rng.normal(size=X.shape)
+    threat = op.Threat.from_pairs(X[:200], again[:200])
+    models = {"mean": DummyRegressor(), "line": op.MinNormRegressor()}
+    found = op.compare(models, X, y, threat)
+    assert (found.best, found.recommended, found.beats_baseline) == ("mean", "line", False)
+    expected = found.remeasured_rmse["line"]
+    assert expected == pytest.approx(np.sqrt(np.mean((y - again[:, 0]) ** 2)), rel=0.1)
+    assert found.verdict.startswith("Use the line model")
+    assert f"RMSE {expected:#.3g}" in found.verdict
+    assert op.compare(models, X, y, threat + op.Threat(radius=0.01)).recommended == "mean"
+    assert op.compare(models, X, rng.permutation(y), threat).recommended == "mean"

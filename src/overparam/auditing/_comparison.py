@@ -156,9 +156,19 @@ class Comparison:
         """The model to use, or None if none of them is of use.
 
         It is `best` if that beats the mean, or if it has the lower worst case and its predictions
-        follow the target beyond chance. Otherwise it is the model that predicts the mean.
+        follow the target beyond chance. Failing that, it is a model whose `remeasured_rmse` passes
+        the same test, and otherwise the model that predicts the mean.
         """
         return self._judged.recommended
+
+    @property
+    def remeasured_rmse(self) -> dict[str, float]:
+        """The RMSE to expect of each affine regressor on rows that are measured again.
+
+        A worst case adds the shift of a prediction to its error; by chance their squares add.
+        It is empty unless the whole threat was measured.
+        """
+        return dict(self._judged.remeasured)
 
     @property
     def needs_time_order(self) -> bool:
@@ -322,8 +332,15 @@ class Comparison:
     @cached_property
     def _judged(self) -> Standings:
         in_time = self.in_time_order._judged if self.in_time_order else None
+        is_measured = all(part.n_measured for part in self.threat.parts)
         return Standings(
-            self.errors, self.loss, self.blocks, self.baseline, self.confidence, in_time
+            self.errors,
+            self.loss,
+            self.blocks,
+            self.baseline,
+            self.confidence,
+            in_time,
+            is_measured,
         )
 
     @cached_property

@@ -128,6 +128,11 @@ class HeldOutErrors:
         return self.upper if self.is_proven else self.worst
 
     @property
+    def by_chance(self) -> Array:
+        """The errors if the worst shifts take either sign at random, so that the squares add."""
+        return np.hypot(self.clean, self.worst - self.clean)
+
+    @property
     def ladder(self) -> Array:
         """The attained errors and their bounds at `RUNGS`: (2, len(RUNGS), n_rows, n_targets).
 

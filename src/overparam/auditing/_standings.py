@@ -17,7 +17,7 @@ from overparam.auditing._uncertainty import Blocks, Estimate
 from overparam.losses import Loss
 
 Standing: TypeAlias = Literal["best", "tied", "not clearly worse", "worse"]
-Side: TypeAlias = Literal["clean", "worst", "upper", "assured"]
+Side: TypeAlias = Literal["clean", "worst", "upper", "assured", "by_chance"]
 """One of the errors of `HeldOutErrors`."""
 
 _TIE = 0.005
@@ -39,6 +39,7 @@ class Standings:
     baseline: Baseline
     confidence: float
     in_time_order: "Standings | None"
+    is_measured: bool
 
     # Figures
 
@@ -155,17 +156,35 @@ class Standings:
     def recommended(self) -> str | None:
         if self.best_is_of_use:
             return self.best
-        return next((name for name in self.baselines if self.standings[name] != "worse"), None)
+        baselines = (name for name in self.baselines if self.standings[name] != "worse")
+        return self.useful_when_remeasured or next(baselines, None)
+
+    @cached_property
+    def remeasured(self) -> dict[str, float]:
+        """The error to expect of each affine regressor, if the whole threat was measured."""
+        if not self.is_measured or self.loss.is_count:
+            return {}
+        return {n: self.size(n, "by_chance") for n, each in self.errors.items() if each.is_affine}
+
+    @cached_property
+    def useful_when_remeasured(self) -> str | None:
+        """The model of least `remeasured` error, if that is of use although no worst case is."""
+        if self.best_is_of_use or self.baseline.folds_leak or not self.remeasured:
+            return None
+        model = min(self.remeasured, key=self.remeasured.__getitem__)
+        return model if self.seems_of_use(model, "by_chance") else None
 
     @property
     def is_futile(self) -> bool:
         """Whether even the best model is no better than the baseline."""
         return self.is_tied(self.baseline_size, self.size(self.best))
 
-    def seems_of_use(self, model: str) -> bool:
+    def seems_of_use(self, model: str, side: Side = "worst") -> bool:
         """Return whether a model is of use, if these folds can be trusted."""
-        is_lower = not self.is_tied(self.baseline_size, self.size(model))
-        return is_lower and (self.is_surely_ahead(model) or self._shows_signal(model))
+        if self.is_tied(self.baseline_size, self.size(model, side)):
+            return False
+        is_ahead = self.is_surely_ahead(model, "assured" if side == "worst" else side)
+        return is_ahead or self._shows_signal(model)
 
     @cached_property
     def best_is_of_use(self) -> bool:

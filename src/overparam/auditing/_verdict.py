@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 from overparam._options import option
 from overparam._text import format_number, join_words
 from overparam.auditing._fold_fits import FoldFits
@@ -20,6 +22,7 @@ def verdict(judged: Standings, radii: OtherRadii, failures: dict[str, str]) -> s
             words.doubts(),
             words.open_brackets(),
             _measurements(radii.fits),
+            _untested_classes(radii.fits),
             words.notes_on_time(),
             words.sharper_model(radii),
             (f"The {name} model failed and is left out ({why})." for name, why in failures.items()),
@@ -37,6 +40,14 @@ def _measurements(fits: FoldFits) -> Iterator[str]:
         yield "scoring, so the worst case is a rough guide; remeasure more samples."
 
 
+def _untested_classes(fits: FoldFits) -> Iterator[str]:
+    if (classes := fits.task.classes) is None:
+        return
+    if absent := [str(each) for each in np.delete(classes, fits.task.y[fits.plan.rows])]:
+        yield f"No tested row has the class {join_words(absent, 'or')},"
+        yield "so the error on such rows is unknown."
+
+
 @dataclass(frozen=True)
 class _Words:
     judged: Standings
@@ -45,7 +56,12 @@ class _Words:
         judged = self.judged
         best, chosen, sizes = judged.best, judged.recommended, self._sizes(judged.best)
         lowest = f"the lowest {'proven ' * (best != judged.lowest)}worst-case error ({sizes})"
-        if len(judged.errors) == 1:
+        if (model := judged.useful_when_remeasured) is not None:
+            yield f"Use the {model} model, which has the lowest error to expect on remeasured rows"
+            yield f"({judged.loss.label} {self._text(model, 'by_chance')}), below that of"
+            yield f"{self._baseline}. The worst case of the {model} model is {self._worst(model)},"
+            yield "if every measured difference happens to add to the error."
+        elif len(judged.errors) == 1:
             yield f"Only the {best} model was assessed: worst-case {sizes}."
         elif judged.best_is_of_use:
             is_bounded = judged.evidence(best) != "at least"
@@ -66,7 +82,10 @@ class _Words:
     def doubts(self) -> Iterator[str]:
         """Yield why the lead of the best model over the baseline is not a claim to beat it."""
         judged, best, baseline = self.judged, self.judged.best, self._baseline
-        if judged.is_futile:
+        if (model := judged.useful_when_remeasured) is not None:
+            if not judged.is_surely_ahead(model, "by_chance"):
+                yield "The lead is not yet clear; more rows could settle the question."
+        elif judged.is_futile:
             if len(judged.errors) == 1:
                 yield f"That error is no better than {baseline}."
         elif not judged.is_ahead(best, "worst"):
@@ -116,6 +135,7 @@ class _Words:
         sharpest = min(judged.errors, key=lambda name: judged.size(name, "clean"))
         if (
             judged.standings[sharpest] == "worse"
+            and sharpest != judged.recommended
             and not judged.is_tied(judged.size(best, "clean"), judged.size(sharpest, "clean"))
             and judged.difference((best, "clean"), (sharpest, "clean")).low > 0
             and judged.is_surely_ahead(sharpest, "clean")

@@ -152,6 +152,12 @@ class Assessment:
                 [sides], self._X, self._y, self._groups, times=self._times, stratify=classifies
             )
         require_classes(self._plan)
+        if classifies and len(tested := np.unique(self._y[self._plan.rows])) == 1:
+            remedy = "a --test file with" if test else "--shuffle without --cv time, to test"
+            raise ValueError(
+                f"Every tested row has the class {str(tested[0])!r}, so a model that always gives "
+                f"it would make no error; use {remedy} other classes too."
+            )
         self._inner = self._plan_tuning() if lineup.needs_tuning else None
 
     @property

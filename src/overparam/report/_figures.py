@@ -28,6 +28,8 @@ _SHORTEST_SPECTRUM = 20
 _ALIKE = 0.8
 """Most neighbouring columns of a spectrum correlate above this, and numbered genes do not."""
 _SAMPLED_ROWS = 200
+_MOST_LARGER = 10
+"""Coefficients that are larger by more would flatten those of the featured model to a line."""
 
 
 def radius_figure(finding: Finding) -> str | None:
@@ -70,13 +72,15 @@ def spectrum_figure(finding: Finding) -> str | None:
         return None
     if len(linear[finding.featured].coef) > 1:
         return None  # Each of several classes has its own.
-    shown = dict.fromkeys(name for name in (finding.featured, ORDINARY_PLS) if name in linear)
+    rivals = (finding.featured, ORDINARY_PLS)
+    coefs = {name: linear[name].coef[0, columns] for name in rivals if name in linear}
+    limit = _MOST_LARGER * np.abs(coefs[finding.featured]).max()
     positions = axis_positions([table.feature_names[column] for column in columns])
     figure = _new_figure(9.0, 3.9)
     plot_spectral_coefficients(
         np.arange(1.0, len(columns) + 1) if positions is None else positions,
         table.X[:, columns],
-        {name: linear[name].coef[0, columns] for name in shown},
+        {name: coef for name, coef in coefs.items() if np.abs(coef).max() <= limit},
         "Column" if positions is None else "Wavelength, as numbered in the columns' names",
         figure.subplots(2, sharex=True, height_ratios=(1, 2)),
     )

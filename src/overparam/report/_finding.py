@@ -168,17 +168,6 @@ class Finding:
         return attained if attained == bound else f"{attained} to {bound}"
 
     @property
-    def remeasured_rmse(self) -> float | None:
-        """The featured model's error on rows that are measured again, if that is the whole threat.
-
-        A worst case adds the shift of the prediction to its error. By chance their squares add.
-        """
-        errors = self.comparison.errors[self.featured]
-        if self.classes or not self.is_measured or errors.unit_shift is None:
-            return None
-        return math.sqrt(np.mean(np.hypot(errors.clean, errors.worst - errors.clean) ** 2))
-
-    @property
     def evidence(self) -> str:
         """A sentence on how well the worst cases are known, and for which threat."""
         kinds, words = self._figures["evidence"], self.threat.words

@@ -153,7 +153,8 @@ def describe_setting(name: str, pipeline: Estimator) -> str:
     fit = final_estimator(pipeline)
     match name:
         case "pls" | "ordinary-pls":
-            words = count(round(fit.setting_), "component")
+            about = "about " if np.max(getattr(fit, "shares_", 1)) < 1 else ""
+            words = about + count(round(fit.setting_), "component")
         case "ridge" | "lasso":
             words = f"alpha {fit.setting_:.3g}"
         case "adversarial":

@@ -55,20 +55,21 @@ def _errors(finding: Finding) -> Iterator[str]:
             return
         yield f"The closest model, {name}, has {clean} on clean inputs."
     yield f"With {finding.threat.words}, the model's worst case is {finding.worst_error(name)}."
-    if (expected := finding.remeasured_rmse) is not None:
+    if (expected := comparison.remeasured_rmse.get(name)) is not None:
         yield f"If those differences fall at random, expect about {format_number(expected, 2)}."
     if finding.has_model:
         yield f"Predicting {baseline} gives {finding.baseline_error}."
         if not comparison.beats_baseline:
-            yield f"The data do not yet show clearly that the model is better than {baseline}."
+            case = "" if expected is None else " in the worst case"
+            yield f"The data do not yet show clearly that the model beats {baseline}{case}."
     if comparison.baseline.folds_leak:
         yield "These errors may be too low, because neighbouring rows are alike and the folds"
         yield "mixed them."
 
 
 def _weakest_class(finding: Finding) -> Iterator[str]:
-    if finding.has_model:
-        rates = finding.comparison.by_class(finding.featured)["adversarial_error_rate"]
+    rates = finding.comparison.by_class(finding.featured)["adversarial_error_rate"]
+    if finding.has_model and rates.min() < rates.max():
         yield f"The model errs most on the class {rates.idxmax()}:"
         yield f"on {finding.comparison.loss.text(rates.max())} of those rows in the worst case."
 
