@@ -61,6 +61,12 @@ def test_an_exact_linear_system_gets_its_own_order():
     np.testing.assert_allclose(model.regressor_.coef_, [1.5, -0.7, 1, 0.5])
 
 
+def test_an_integrator_is_not_given_more_lags_to_hide_its_pole():
+    u = np.random.default_rng(0).standard_normal(200)
+    model = op.NARXCV(**SMALL).fit(u, u.cumsum())
+    assert (model.y_lags_, model.u_lags_, model.n_features_) == ([1], [0], 0)
+
+
 def test_each_input_gets_its_own_lags():
     rng = np.random.default_rng(0)
     u = pd.DataFrame(rng.standard_normal((400, 3)), columns=["slow", "instant", "idle"])

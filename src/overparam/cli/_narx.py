@@ -278,7 +278,9 @@ def narx(
         drawn = threats if is_by_hand or disturbance.norm or disturbance.radius else {}
         where: dict[str, Any] = {"seed": run.seed, "n_jobs": run.jobs}
         if is_by_hand:
-            arguments = rows | options.arguments() | where | {"threats": [*drawn.values()]}
+            arguments: dict[str, Any] = (
+                rows | options.arguments() | where | {"threats": [*drawn.values()]}
+            )
             with progress_bar("Sweeping") as bar:
                 curve = narx_sweep(
                     records.u, records.y, checkpoint=folder, progress=bar, **arguments

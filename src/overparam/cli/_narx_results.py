@@ -82,7 +82,7 @@ class NARXResults:
         return {
             "recommended": {name: getattr(model, f"{name}_") for name in settings}
             | {"is_linear": not model.n_features_, **risks("recommended")},
-            "linear": {"y_lags": list(linear.y_lags), "u_lags": linear.u_lags}
+            "linear": {"y_lags": linear.y_lags, "u_lags": linear.u_lags}
             | {"cv_risk": model.cv_linear_risk_}
             | risks("linear ARX" if model.n_features_ else "recommended"),
             "constant": risks("constant"),

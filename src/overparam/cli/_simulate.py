@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from overparam._text import format_number, join_words
 from overparam.cli._console import note, options_of
@@ -54,7 +54,7 @@ def simulate_file(
     model, (u, y) = record.model(), _read(record, data, options)
     predicted, is_given = np.full(y.shape, np.nan), np.zeros(len(y), dtype=bool)
     notes, start = [], 0
-    for is_whole, rows in groupby(np.isfinite(u).all(axis=1).tolist()):
+    for is_whole, rows in groupby(np.ravel(np.isfinite(u).all(axis=1)).tolist()):
         part = slice(start, start := start + len(list(rows)))
         if is_whole:
             predicted[part], n_given, how = _run(model, u[part], y[part])
@@ -111,7 +111,7 @@ def _read(
 
     def read(inputs: Sequence[str], outputs: Sequence[str]) -> "NamedColumns":
         roles: dict[str, Sequence[str]] = {"Inputs": inputs, "Outputs": outputs}
-        time = False if options.time == "none" else options.time
+        time: str | Literal[False] | None = False if options.time == "none" else options.time
         return read_columns(data.file, roles, FileFormat(**data.file_format()), time=time)
 
     inputs = options.input or record.inputs

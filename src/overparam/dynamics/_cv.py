@@ -147,7 +147,7 @@ class NARXCV(NARX):
             return replace(layout, lags=lags), [r for r in records if len(r.y) > lags.longest]
 
         lags = linear.setting.lags
-        self.linear_model_ = NARX(None, lags.y, lags.u_spec, divergence=divergence)
+        self.linear_model_ = NARX(None, list(lags.y), lags.u_spec, divergence=divergence)
         self.linear_model_._fit_records(*with_lags(lags))
         final, usable = with_lags(lags if fit is None else fit.lags)
         self.regressor_, self._linear = fit_arx(final, usable, divergence=divergence)

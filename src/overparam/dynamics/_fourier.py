@@ -73,7 +73,7 @@ class FourierFit:
     def penalties(self, alpha: float, n_rows: float) -> Array:
         """Return each column's penalty. The intercept is free."""
         width, count = self.weights.shape
-        each = alpha * np.r_[np.full(width, _LINEAR_PENALTY), 0.0, np.full(count, count / 2)]
+        each: Array = alpha * np.r_[np.full(width, _LINEAR_PENALTY), 0.0, np.full(count, count / 2)]
         each[self.lags.feedback_width : width] += n_rows * _INPUT_NOISE**2 if count else 0.0
         return each
 
@@ -141,7 +141,7 @@ class Training:
     def lagged(self, lags: Lags, rows: Indices) -> Array:
         """Return the regressors of some rows."""
         lag, channel = lags.columns
-        return self.signals[rows[:, None] - lag, channel]
+        return np.asarray(self.signals[rows[:, None] - lag, channel])
 
     def targets(self, rows: Indices) -> Array:
         """Return the outputs at some rows."""
@@ -281,7 +281,7 @@ class Training:
 
 def _solved(features: FourierFit, moments: Array, alphas: Sequence[float]) -> FourierFit:
     width, count = features.weights.shape
-    size, n_rows = width + 1 + count, moments[width, width]
+    size, n_rows = width + 1 + count, float(moments[width, width])
     gram, right = moments[:size, :size], moments[:size, size:]
     coef = [_solve(gram, features.penalties(alpha, n_rows), right) for alpha in alphas]
     return replace(features, coef=np.array(coef))

@@ -176,6 +176,8 @@ class NARX(BaseEstimator):
     array([0., 4., 2., 1.])
     """
 
+    regressor_: Estimator
+
     def __init__(
         self,
         regressor: Estimator = None,

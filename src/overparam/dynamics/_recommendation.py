@@ -38,6 +38,8 @@ from overparam.threat import Threat
 RECOMMENDED, LINEAR, CONSTANT = "recommended", "linear ARX", "constant"
 _STARTS, _ITERATIONS = 3, 3
 """The effort of each attack, as in a sweep."""
+_LONG_TEST = 5000
+"""On more test samples an attack takes one step from one start, which finds nearly as much."""
 _RESUMED_SAMPLES = 4000
 """On fewer, the search and the scores take a few seconds, and are not worth a hundred files."""
 _CURVE_TRAINING, _CURVE_TEST = 6000, 2000
@@ -137,7 +139,9 @@ class Recommendation:
                 questions.append(_Question(name, steps, (None, on_outputs), words))
         systems = {name: model._system for name, model in models.items()}
         records = {name: _longer(self.split.test, m.max_lag_) for name, m in models.items()}
-        test = _Test(systems, records, {}, Effort(_STARTS, _ITERATIONS, seed))
+        is_long = sum(len(y) for _, y in self.split.test) > _LONG_TEST
+        effort = Effort(1, 1, seed) if is_long else Effort(_STARTS, _ITERATIONS, seed)
+        test = _Test(systems, records, {}, effort)
         test.runs.update({name: test.free_run(name) for name in models})
         place = self._place("test")
         values = [narx_values(model) for model in models.values()] if place else None
@@ -147,7 +151,7 @@ class Recommendation:
             questions,
             n_jobs=n_jobs,
             progress=progress,
-            checkpoint=place and Checkpoint(place, {}),
+            checkpoint=None if place is None else Checkpoint(place, {}),
             key=lambda asked: fingerprint([asked, values, records[asked.model], seed]),
         )
         constant = self._constant_risk(records[RECOMMENDED])

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +20,8 @@ from overparam.store import Checkpoint
 
 FEWEST_ROWS = 3
 """Two to fit a slope, and one to hold out."""
+_FEWEST_NONLINEAR_ROWS = 30
+"""On fewer, one of hundreds of candidates beats the linear model by luck alone."""
 _FOLDS, _MOST_FOLDS = 5, 7
 """A few records seldom cut into exactly five blocks, and each block is then a fold."""
 _LONGEST_BLOCK, _MOST_ROWS = 400, 6000
@@ -25,6 +29,8 @@ _LONGEST_BLOCK, _MOST_ROWS = 400, 6000
 _LAG_PAIRS = ((2, 2), (4, 4), (2, 8), (8, 8), (4, 16), (16, 16), (2, 32), (8, 32))
 """Of outputs and inputs. Noisy outputs call for more lags than the system's order."""
 _LINEAR_PAIRS = ((1, 1), (1, 2), (3, 3), (6, 6), (32, 32), (4, 64), *_LAG_PAIRS)
+_DIRECT_ORDERS = (1, 2, 4)
+"""Linear models of these orders are also tried with inputs that act at once."""
 _ROWS_PER_COLUMN, _MOST_COLUMNS = 4, 300
 """Wider models are not tried: the linear part would fit noise, or outweigh the features."""
 _GAMMAS, _ADAPTED_GAMMAS = (0.02, 0.2), (0.05, 0.4)
@@ -35,7 +41,9 @@ _LEAST_SQUARES = 1e-7
 """A penalty that only keeps the Gram matrix of a linear model positive."""
 _ROUNDS = 3
 """Of steps to neighbouring settings."""
-_PILOTS, _MEMBERS = 3, 4
+_PILOTS = 3
+_MEMBERS, _FEWER_MEMBERS, _MANY_ROWS = 8, 4, 2000
+"""On many rows the fits vary less, and each one makes a long simulation slower."""
 _MEMBER_SLACK = 1.3
 """A model joins the average if its error is within this factor of the best."""
 _CLEAR_GAIN = 1.03
@@ -48,8 +56,8 @@ _STRESS_GAIN, _STRESS_LIMIT = 1.5, 5.0
 """With signals half as large again, a sound model stays within five times the outputs' range."""
 _UNSTABLE_POLE, _FAILED_STRESS = 1.3, 2.0
 """The factors on the error of a model whose linear part is unstable, or that fails that test."""
-_STAGES = (5, 35, 15, 5, 5, 20, 10, 5)
-"""Each stage's share of the progress: linear, grid, rounds, two of adapting, and the average."""
+_STAGES = (5, 30, 15, 5, 5, 20, 10, 5, 5)
+"""Each stage's share of the progress: linear, grid, rounds, two of adapting, average, final fit."""
 
 
 class Scored(NamedTuple):
@@ -70,10 +78,18 @@ class Scored(NamedTuple):
     @property
     def score(self) -> float:
         """The root mean squared error, raised for each sign of instability."""
-        factor = (1.0 if self.is_bounded else _UNSTABLE_POLE) * (
-            1.0 if self.passes_stress else _FAILED_STRESS
-        )
-        return factor * max(math.sqrt(self.errors.mean()), _ROUNDING)
+        error = math.sqrt(self.errors.mean()) * (1.0 if self.is_bounded else _UNSTABLE_POLE)
+        return max(error * (1.0 if self.passes_stress else _FAILED_STRESS), _ROUNDING)
+
+    @property
+    def cost(self) -> float:
+        """The score, raised by 0.7% for twice as many lags.
+
+        An input that acts at once must earn more: in a closed loop it is only the output's echo.
+        """
+        lags = self.setting.lags
+        n_direct = sum(0 in own for own in lags.by_input)
+        return float(self.score * lags.width**0.01 * _CLEAR_GAIN**n_direct)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +124,11 @@ class HeldOutBlocks:
             np.concatenate([block for block, fold in pairs if fold == index])
             for index in range(max(self.fold_of) + 1)
         ]
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows in all folds."""
+        return sum(map(len, self.blocks))
 
     def measure(self, members: tuple[Setting, ...]) -> list[list[Any]]:
         """Return the last fields of `Scored`, for each penalty of a setting or for an average."""
@@ -177,58 +198,67 @@ class Search:
 
     def run(self) -> tuple[Scored, list[Scored]]:
         """Return the best linear model, and the others that may be better, best first."""
-        self._score(0, ((Setting(self._lags(*pair)),) for pair in _LINEAR_PAIRS))
+        linear = [self._lags(*pair) for pair in _LINEAR_PAIRS]
+        linear += [self._lags(order, order, first=0) for order in _DIRECT_ORDERS]
+        self._score(0, ((Setting(lags),) for lags in linear))
         grid = [(self._lags(*pair), gamma) for pair in _LAG_PAIRS for gamma in _GAMMAS]
         self._score(1, ((self._setting(*each),) for each in grid))
         for stage in range(2, 2 + _ROUNDS):
-            bests = self._linear().setting, self._ranked()[0].setting
-            self._score(stage, ((near,) for best in bests for near in self._neighbours(best)))
-            if self._ranked()[0].setting == bests[1] and self._linear().setting == bests[0]:
-                break
+            bests = self._linear(), self._ranked()[0]
+            steps = [near for best in bests for near in self._neighbours(best.setting)]
+            steps += [self._setting(bests[0].setting.lags, gamma) for gamma in _GAMMAS]
+            self._score(stage, ((step,) for step in steps))
+            self._score(stage, ((self._all_steps(best),) for best in bests), is_reported=False)
         if self.gamma is None:
-            pilots = {each.setting.lags: each.setting for each in reversed(self._ranked())}
-            leading = [each.setting for each in self._ranked() if each.setting in pilots.values()]
-            self._score(5, self._adapted(leading[:_PILOTS]))
+            pilots: dict[Lags, Setting] = {}
+            for each in self._ranked():
+                pilots.setdefault(each.setting.lags, each.setting)
+            self._score(5, self._adapted([*pilots.values()][:_PILOTS]))
             self._score(6, self._adapted([self._ranked()[0].setting]))
         best, *_ = ranked = self._ranked()
-        near = [each for each in ranked[:_MEMBERS] if each.score <= _MEMBER_SLACK * best.score]
+        count = _MEMBERS if self.folds.n_rows <= _MANY_ROWS else _FEWER_MEMBERS
+        near = [each for each in ranked[:count] if each.score <= _MEMBER_SLACK * best.score]
         members = tuple(each.setting for each in near)
         self._score(7, [members] if len(members) > 1 else [])
         averages = self.tried[members] if len(members) > 1 else []
-        return self._linear(), [e for e in averages if e.score <= _AVERAGE_SLACK * best.score] + [
-            best
-        ]
+        sound = [each for each in averages if each.score <= _AVERAGE_SLACK * best.score]
+        return self._linear(), [*sound, best]
 
     def refit(self, rivals: Iterable[Scored], linear: Scored) -> tuple[Scored, FourierFit] | None:
         """Fit to all rows the first rival that beats the linear model, and still does then."""
-        for rival in rivals:
-            if _CLEAR_GAIN * rival.score < linear.score:
-                fits = run_pieces(_fit_all, self.folds, rival.members, n_jobs=self.n_jobs)
+        found, report = None, partial(self._report, len(_STAGES) - 1)
+        for rival in rivals if self.folds.n_rows >= _FEWEST_NONLINEAR_ROWS else ():
+            if found is None and _CLEAR_GAIN * rival.score < linear.score:
+                fits = run_pieces(
+                    _fit_all, self.folds, rival.members, n_jobs=self.n_jobs, progress=report
+                )
                 fit = FourierFit.average(fits)
                 error = self.folds.errors([fit] * len(self.folds.rows)).mean()
                 if math.sqrt(error) < linear.score:
-                    return rival, fit
-        return None
+                    found = rival, fit
+        report(1, 1)
+        return found
 
-    def _score(self, stage: int, pieces: Iterable[tuple[Setting, ...]]) -> None:
+    def _report(self, stage: int, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(sum(_STAGES[:stage]) + _STAGES[stage] * done // total, sum(_STAGES))
+
+    def _score(
+        self, stage: int, pieces: Iterable[tuple[Setting, ...]], *, is_reported: bool = True
+    ) -> None:
         new = [each for each in dict.fromkeys(pieces) if each not in self.tried]
         # The narrowest of a stage is always tried, so that there is something to choose.
         narrowest = min((each[0].lags.width for each in new), default=0) if stage < 2 else 0
-        rows = sum(map(len, self.folds.blocks))
-        widest = max(min(rows // _ROWS_PER_COLUMN, _MOST_COLUMNS), narrowest)
+        widest = max(min(self.folds.n_rows // _ROWS_PER_COLUMN, _MOST_COLUMNS), narrowest)
         is_derived = stage >= 2 + _ROUNDS or not (self.free_y or self.free_u)
         new = [each for each in new if is_derived or 0 < each[0].lags.width <= widest]
-
-        def report(done: int, total: int) -> None:
-            if self.progress:
-                self.progress(sum(_STAGES[:stage]) + _STAGES[stage] * done // total, sum(_STAGES))
-
+        report = partial(self._report, stage)
         results = run_pieces(
             HeldOutBlocks.measure,
             self.folds,
             new,
             n_jobs=self.n_jobs,
-            progress=report,
+            progress=report if is_reported else None,
             checkpoint=self.checkpoint,
             key=lambda piece: fingerprint(repr(piece)),
         )
@@ -247,15 +277,15 @@ class Search:
     def _ranked(self) -> list[Scored]:
         """Return each setting that has features, at its best penalty, best first."""
         found = (each for each in self._best_penalties() if each.setting.n_features)
-        return sorted(found, key=lambda each: each.score * _burden(each.setting.lags))
+        return sorted(found, key=attrgetter("cost"))
 
     def _linear(self) -> Scored:
         found = (each for each in self._best_penalties() if not each.setting.n_features)
-        return min(found, key=lambda each: each.score * _burden(each.setting.lags))
+        return min(found, key=attrgetter("cost"))
 
-    def _lags(self, n_y: int, n_u: int) -> Lags:
-        given = self.given
-        y, u = (range(1, min(count, self.longest_lag) + 1) for count in (n_y, n_u))
+    def _lags(self, n_y: int, n_u: int, first: int = 1) -> Lags:
+        given, longest = self.given, self.longest_lag
+        y, u = range(1, min(n_y, longest) + 1), range(first, min(n_u, longest) + 1)
         inputs = [u] * given.n_inputs if self.free_u else given.by_input
         return Lags.of(y if self.free_y else given.y, inputs, given.n_outputs)
 
@@ -265,18 +295,35 @@ class Search:
         return Setting(lags, self.n_features, chosen, self.metric)
 
     def _neighbours(self, best: Setting) -> Iterator[Setting]:
-        """Yield settings that differ in one respect, and one with each signal's best lags."""
-        lags, gamma = best.lags, best.gamma * best.lags.width
-        signals = [lags.y, *lags.by_input]
-        free = [0] * self.free_y + list(range(1, len(signals))) * self.free_u
-        for index in free:
-            for changed in self._other_lags(signals[index], is_input=index > 0):
-                y, *inputs = (changed if j == index else own for j, own in enumerate(signals))
-                near = Lags.of(y, inputs, lags.n_outputs)
-                yield self._setting(near, gamma) if best.n_features else Setting(near)
+        """Yield settings that differ in one signal's lags, or in the kernel's width."""
+        for index in range(1 + self.given.n_inputs):
+            yield from self._steps(best, index)
+        gamma = best.gamma * best.lags.width
         for other in (gamma * _GAMMA_STEP, gamma / _GAMMA_STEP) if best.n_features else ():
             if _GAMMA_RANGE[0] <= other <= _GAMMA_RANGE[1]:
-                yield self._setting(lags, other)
+                yield self._setting(best.lags, other)
+
+    def _steps(self, best: Setting, index: int) -> Iterator[Setting]:
+        """Yield settings with other lags of the outputs, for 0, or of one input."""
+        signals = [best.lags.y, *best.lags.by_input]
+        if self.free_u if index else self.free_y:
+            for changed in self._other_lags(signals[index], is_input=index > 0):
+                yield self._with_lags(best, [*signals[:index], changed, *signals[index + 1 :]])
+
+    def _all_steps(self, best: Scored) -> Setting:
+        """Return the setting that takes every signal's best step at once."""
+        signals = []
+        for index in range(1 + self.given.n_inputs):
+            tried = (self.tried.get((near,), []) for near in self._steps(best.setting, index))
+            lags = min(chain([best], *tried), key=attrgetter("cost")).setting.lags
+            signals.append([lags.y, *lags.by_input][index])
+        return self._with_lags(best.setting, signals)
+
+    def _with_lags(self, setting: Setting, signals: Sequence[Iterable[int]]) -> Setting:
+        lags = Lags.of(signals[0], signals[1:], self.given.n_outputs)
+        if lags == setting.lags or not setting.n_features:
+            return replace(setting, lags=lags, alpha=0.0)
+        return self._setting(lags, setting.gamma * setting.lags.width)
 
     def _other_lags(self, lags: tuple[int, ...], *, is_input: bool) -> Iterator[Iterable[int]]:
         first, last = min(lags, default=1), max(lags, default=0)
@@ -295,11 +342,3 @@ class Search:
 
 def _fit_all(folds: HeldOutBlocks, setting: Setting) -> FourierFit:
     return folds.data.fit_all(setting, folds.seed)
-
-
-def _burden(lags: Lags) -> float:
-    """Return the factor by which a model must earn its lags: 0.7% for twice as many.
-
-    An input that acts at once must earn more, since in a closed loop it is only the output's echo.
-    """
-    return float(lags.width**0.01 * (_CLEAR_GAIN if 0 in lags.u else 1.0))
