@@ -217,18 +217,23 @@ def path_risks(
     unit: float = 1.0,
 ) -> Array:
     """Return the clean and the worst-case risks on these rows, of shape (2, n_models)."""
-    (coefs, intercepts), loss = models, SQUARED_ERROR
-    predictions, targets = X @ coefs.T + intercepts, y[:, None]
-    clean = loss.error(predictions, targets)
+    coefs, intercepts = models
+    # One array serves throughout, because fresh memory costs more than the arithmetic.
+    errors = np.empty((2, len(y), len(coefs)))
+    clean, worst = errors
+    np.matmul(X, coefs.T, out=clean)
+    clean += intercepts
+    clean -= y[:, None]
     if threat.is_bounded:
         fall, rise = threat.shift_limits(coefs, X)
-        ends = predictions - fall, predictions + rise
-        worst = np.maximum(*(loss.error(end, targets) for end in ends))
+        np.maximum(fall - clean, clean + rise, out=worst)
     else:
-        worst = loss.shifted_error(predictions, threat.max_shift(coefs), targets)
+        np.abs(clean, out=worst)
+        worst += threat.max_shift(coefs)
+    errors /= unit
     shares = np.ones(len(y)) if weights is None else weights / weights.max()
-    shares /= shares.sum()
-    return np.array([shares @ loss.of_error(errors / unit) for errors in (clean, worst)])
+    risks: Array = (shares / shares.sum()) @ np.square(errors, out=errors)
+    return risks
 
 
 def threat_or_default(

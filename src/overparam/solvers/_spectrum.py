@@ -6,6 +6,7 @@ what the rule of `overparam._rounding` gives, and `decompose_by_rule` applies th
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -42,16 +43,23 @@ class Spectrum:
     """``X = unit * (left * values) @ mix @ rows`` at its numerical rank.
 
     ``mix @ rows`` are the right singular vectors. For wide data ``rows`` is ``X`` itself, which
-    saves a product with it; otherwise ``mix`` is None.
+    saves a product with it; otherwise ``mix`` is None. In the same way, the ``columns`` of tall
+    data may be ``X`` itself, with a ``column_mix``.
     """
 
-    left: Array
+    columns: Array
     values: Array
     unit: float
     mix: Array | None
     rows: Array
     least_penalty: float = _LEAST_PENALTY
     """The least relative penalty that is worth trying."""
+    column_mix: Array | None = None
+
+    @cached_property
+    def left(self) -> Array:
+        """The left singular vectors, as columns."""
+        return self.columns if self.column_mix is None else self.columns @ self.column_mix
 
     def relative_penalty(self, alpha: Array | float) -> Array:
         """Return ``alpha`` on the scale of ``values**2``."""
@@ -69,7 +77,9 @@ class Spectrum:
 
     def ridge_path(self, y: Array, alphas: Array) -> Array:
         """Return the ridge coefficients for each penalty, as rows."""
-        return self.coef(y @ self.left * self.gains(alphas[:, None]))
+        along = y @ self.columns
+        along = along if self.column_mix is None else along @ self.column_mix
+        return self.coef(along * self.gains(alphas[:, None]))
 
     def penalties(self, count: int) -> Array:
         """Return 0, then penalties from where the fit starts to change until little is left."""
@@ -231,4 +241,4 @@ def _from_gram(X: Array, is_centred: bool) -> Spectrum | None:
     unit, inverse = float(values[-1]), vectors / values
     if is_wide:
         return Spectrum(vectors, values / unit, unit, inverse.T, X)
-    return Spectrum(X @ inverse, values / unit, unit, None, vectors.T)
+    return Spectrum(X, values / unit, unit, None, vectors.T, column_mix=inverse)
