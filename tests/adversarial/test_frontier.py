@@ -43,6 +43,68 @@ def test_every_row_matches_a_refit(held_out):
     assert not frontier.table["efficient"].all()
 
 
+BASIS, BOUNDS = np.random.default_rng(1).normal(size=(5, 2)), {"lower": 0, "upper": 1}
+
+
+def near_bounds():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((24, 2)) < 0.3, rng.random((24, 3))]
+    return X, X @ rng.normal(size=5) + 0.1 * rng.normal(size=24)
+
+
+@pytest.mark.parametrize(
+    "threat",
+    [
+        op.Threat(np.inf, 0.4, **BOUNDS),
+        op.Threat(np.inf, 1, max_features=2, **BOUNDS),
+        op.Threat(2, 0.6, **BOUNDS),
+        op.Threat(2, 0.3, basis=BASIS, **BOUNDS),
+        op.Threat(2, 0.2, basis=BASIS) + op.Threat(np.inf, 0.1, **BOUNDS),
+    ],
+    ids=["box", "two features", "l2", "basis", "sum"],
+)
+def test_worst_cases_keep_to_the_bounds(threat):
+    X, y = near_bounds()
+    options, test = {"methods": "ridge", "n_points": 3}, (X[12:], y[12:])
+    frontier = op.trace_frontier(X[:12], y[:12], threat, test=test, **options)
+    model, expected = Ridge().fit(X, y), []
+    for model.coef_, model.intercept_ in zip(frontier.coefs, frontier.intercepts, strict=True):
+        expected.append(op.audit(model, *test, threat).adversarial_risk)
+    np.testing.assert_allclose(frontier.table["adversarial_risk"], expected, rtol=1e-5)
+    assert frontier.table["exact"].all()
+
+
+def test_folds_keep_to_the_bounds():
+    (X, y), threat = near_bounds(), op.Threat(2, 0.6, **BOUNDS)
+    splits = list(KFold(2).split(X))
+    table = op.trace_frontier(X, y, threat, splits, methods="ridge", n_points=3).table
+    for row in table.itertuples():
+        ridge = Ridge(row.strength)
+        audits = [op.audit(ridge.fit(X[a], y[a]), X[b], y[b], threat) for a, b in splits]
+        expected = np.mean([one.adversarial_risk for one in audits])
+        assert row.adversarial_risk == pytest.approx(expected, rel=1e-5)
+
+
+def test_gaussian_risks_that_ignore_bounds_are_marked_as_limits():
+    model = op.Latent().model(5, seed=0)
+    threat, options = op.Threat(radius=0.5, lower=0), {"methods": "ridge", "n_points": 3}
+    frontier = op.trace_frontier(*model.sample(20, seed=1), threat, test=model, **options)
+    assert not frontier.table["exact"].any()
+
+
+def test_worst_cases_past_the_work_limit_are_marked_as_limits(monkeypatch):
+    X, y = near_bounds()
+    given = X[:16], y[:16], op.Threat(2, 0.3, basis=BASIS, **BOUNDS)
+    options = {"test": (X[16:], y[16:]), "methods": "ridge", "n_points": 3}
+    exact = op.trace_frontier(*given, **options).table
+    monkeypatch.setattr("overparam.threat._region._CONIC_WORK", 0)
+    frontier = op.trace_frontier(*given, **options)
+    assert exact["exact"].all()
+    assert not frontier.table["exact"].any()
+    assert (frontier.table["adversarial_risk"] > exact["adversarial_risk"]).all()
+    assert "at most" in frontier.plot().get_ylabel()
+
+
 @pytest.mark.parametrize(
     "threat",
     [

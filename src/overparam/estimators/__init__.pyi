@@ -14,6 +14,7 @@ from ._paths import Path as Path
 from ._paths import cross_validate_paths as cross_validate_paths
 from ._paths import lasso_family as lasso_family
 from ._paths import least_share as least_share
+from ._paths import mean_squares as mean_squares
 from ._paths import path_risks as path_risks
 from ._paths import per_target as per_target
 from ._paths import ridge_family as ridge_family

@@ -214,7 +214,8 @@ class AdversarialRegressorCV(CertifiedModel):
     radii_ : ndarray of shape ([n_targets,] n_radii)
     cv_risk_, cv_adversarial_risk_ : ndarray of shape ([n_targets,] n_radii)
         Held-out mean squared error at each radius, clean and in the worst case. The least
-        of them is optimistic as an estimate; audit on other rows.
+        of them is optimistic as an estimate; audit on other rows. Under bounds, the worst case
+        is that of `Threat.shift_limits`, which may be too high.
     coef_, intercept_, duality_gap_, solver_, n_iter_, n_features_in_, feature_names_in_
         Of the final fit on all rows, as in `AdversarialRegressor`.
     """

@@ -159,14 +159,16 @@ def cross_validate_paths(
     threat: Threat,
     folds: Sequence[Fold],
     n_jobs: int | None = None,
+    score: Callable[..., Array] | None = None,
 ) -> list[PathRisks]:
     """Fit each path on each fold's training rows, and pool its risks on the test rows.
 
     A measured threat is held out too: a fold is scored on differences that its fits have not seen.
+    ``score`` takes the place of `path_risks`.
     """
     weights = np.ones(len(data.y)) if data.weights is None else data.weights
     unit = float(np.ptp(data.y[weights > 0])) or 1.0
-    shared = data.X, data.y, weights, data.settings, paths, unit
+    shared = data.X, data.y, weights, data.settings, paths, unit, score or path_risks
     pooled = pool_folds(_fold_risks, shared, threat, data.X, weights, folds, n_jobs)
     return [PathRisks(risks, unit) for risks in pooled]
 
@@ -201,11 +203,11 @@ def fold_threats(threat: Threat, X: Array, folds: Sequence[Fold]) -> list[tuple[
 
 
 def _fold_risks(shared: tuple[Any, ...], piece: ThreatFold) -> list[Array]:
-    X, y, weights, settings, paths, unit = shared
+    X, y, weights, settings, paths, unit, score = shared
     (train, test), (seen, unseen) = piece
     data = TrainingSet(X[train], y[train], weights[train], settings)
     held_out = X[test], y[test], unseen, weights[test], unit
-    return [path_risks(path(data, seen), *held_out) for path in paths]
+    return [score(path(data, seen), *held_out) for path in paths]
 
 
 def path_risks(
@@ -216,7 +218,10 @@ def path_risks(
     weights: Array | None = None,
     unit: float = 1.0,
 ) -> Array:
-    """Return the clean and the worst-case risks on these rows, of shape (2, n_models)."""
+    """Return the clean and the worst-case risks on these rows, of shape (2, n_models).
+
+    Under bounds, the worst case is that of `Threat.shift_limits`, which may be too high.
+    """
     coefs, intercepts = models
     # One array serves throughout, because fresh memory costs more than the arithmetic.
     errors = np.empty((2, len(y), len(coefs)))
@@ -230,8 +235,13 @@ def path_risks(
     else:
         np.abs(clean, out=worst)
         worst += threat.max_shift(coefs)
+    return mean_squares(errors, weights, unit)
+
+
+def mean_squares(errors: Array, weights: Array | None, unit: float) -> Array:
+    """Average the squares of errors of shape (n_kinds, n_rows, n_models), overwriting them."""
     errors /= unit
-    shares = np.ones(len(y)) if weights is None else weights / weights.max()
+    shares = np.ones(errors.shape[1]) if weights is None else weights / weights.max()
     risks: Array = (shares / shares.sum()) @ np.square(errors, out=errors)
     return risks
 

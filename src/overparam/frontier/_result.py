@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from overparam._typing import Array, DataFrame
-from overparam.losses import SQUARED_ERROR, TIED_RISK, Loss
+from overparam.losses import SAME_RISK, SQUARED_ERROR, TIED_RISK, Loss
 from overparam.plots import plot_frontier
 from overparam.threat import Threat
 
@@ -23,9 +23,10 @@ class Frontier:
     ----------
     table : DataFrame
         A row for each model: ``method``; ``strength``, which is the training radius or the
-        ``alpha`` of scikit-learn's Ridge or Lasso on the columns divided by the threat's scale;
-        ``risk`` and the exact ``adversarial_risk``, as mean squared errors; ``max_shift``;
-        ``n_nonzero``; and ``efficient``, true if no model of its method is better in both risks.
+        ``alpha`` of scikit-learn's Ridge or Lasso on columns divided by the tuned ball's scale;
+        ``risk`` and ``adversarial_risk``, as mean squared errors; ``max_shift``, which ignores
+        bounds; ``n_nonzero``; ``efficient``, true if no model of its method is better in both
+        risks; and ``exact``, false where ``adversarial_risk`` is only a proven upper limit.
     coefs : ndarray of shape (n_rows, n_features)
     intercepts : ndarray of shape (n_rows,)
         The model of each row of the table, fitted to all training rows.
@@ -51,14 +52,19 @@ class Frontier:
 
         Whole paths are drawn, but the view ends at twice the errors of the efficient models.
         """
-        return plot_frontier(self.table, self.threat.label, ax, loss=self.loss)
+        label = self.threat.label + ("" if self.table["exact"].all() else "; at most")
+        return plot_frontier(self.table, label, ax, loss=self.loss)
 
 
 def tabulate(
     method: str, strengths: Array, risks: Array, coefs: Array, threat: Threat
 ) -> DataFrame:
-    """Return the rows of one method; ``risks`` holds the clean and the worst-case ones."""
-    clean, worst = risks
+    """Return the rows of one method.
+
+    ``risks`` holds the clean ones, the worst-case ones and, if those may be mere limits, the
+    attained ones.
+    """
+    clean, worst = risks[:2]
     no_worse = (clean <= clean[:, None]) & (worst <= worst[:, None])
     ahead = (clean < clean[:, None] * (1 - TIED_RISK)) | (worst < worst[:, None] * (1 - TIED_RISK))
     return pd.DataFrame(
@@ -70,6 +76,7 @@ def tabulate(
             "max_shift": threat.max_shift(coefs),
             "n_nonzero": np.count_nonzero(coefs, axis=1),
             "efficient": ~(no_worse & ahead).any(axis=1),
+            "exact": risks[-1] >= worst * (1 - SAME_RISK),
         }
     )
 

@@ -1,6 +1,7 @@
 """The frontiers that training methods reach from data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,13 @@ from overparam.estimators import (
     cross_validate_paths,
     lasso_family,
     least_share,
-    path_risks,
     ridge_family,
     stacked,
     tuning_folds,
 )
 from overparam.frontier._best import best_frontier, exact_risks, has_best_frontier
 from overparam.frontier._result import Frontier, join, tabulate
+from overparam.frontier._scores import bracketed_risks
 from overparam.solvers.adversarial import TrainingSet
 from overparam.sources import GaussianModel
 from overparam.splits import Folds, check_test_set, label_groups, purge
@@ -75,8 +76,8 @@ def trace_frontier(
         neighbours. No test row has a twin, or a member of its group, among the training rows.
     test : (X_test, y_test), (X_test, y_test, groups_test) or GaussianModel, optional
         Score on these rows instead, and train without their twins and group mates. Given the model
-        that made the data, risks are exact and `best_frontier` joins the table, unless the threat
-        has bounds or ``max_features``.
+        that made the data, risks are exact, but ignore any bounds; `best_frontier` joins the
+        table unless the threat has bounds or ``max_features``.
     methods : sequence of "adversarial", "ridge" and "lasso"
     n_points : int, default=40
         The number of strengths on each path.
@@ -124,18 +125,26 @@ def trace_frontier(
         for name, grid, path in zip(methods, grids, paths, strict=True)
     ]
 
-    def test_risks(fitted: tuple[Array, Array], threat: Threat) -> Array:
-        if isinstance(test, GaussianModel):
-            return exact_risks(test, *fitted, threat)
-        return path_risks(fitted, X_test, y_test.ravel(), threat)
-
-    if test is None:
-        risks = [found.risks for found in cross_validate_paths(data, paths, threat, folds, n_jobs)]
-    elif threat.n_measured < 2:
-        risks = [test_risks(fitted, threat) for fitted in models]
-    else:
+    deals = []
+    if test is not None and threat.n_measured > 1:
         # The test rows are new, but the measured differences must be held out too.
         deals = threat.deal(min(Folds.count, threat.n_measured))
+    # All the models together get the work that an audit gives to one.
+    n_scorings = n_points * len(methods) * (len(folds) if test is None else len(deals) or 1)
+    score = partial(bracketed_risks, work=2 / n_scorings)
+
+    def test_risks(fitted: tuple[Array, Array], threat: Threat) -> Array:
+        if isinstance(test, GaussianModel):
+            # The formula knows no bounds, under which only the clean risk is surely attained.
+            return exact_risks(test, *fitted, threat)[[0, 1, 0 if threat.is_bounded else 1]]
+        return score(fitted, X_test, y_test.ravel(), threat)
+
+    if test is None:
+        found = cross_validate_paths(data, paths, threat, folds, n_jobs, score)
+        risks = [each.risks for each in found]
+    elif not deals:
+        risks = [test_risks(fitted, threat) for fitted in models]
+    else:
         risks = [
             np.mean([test_risks(path(data, seen), unseen) for seen, unseen in deals], axis=0)
             for path in paths
