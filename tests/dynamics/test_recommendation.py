@@ -115,9 +115,9 @@ def test_the_file_holds_every_digit(fitted, model):
 
 @pytest.mark.parametrize("n_known", [0, 1, 4, 80])
 def test_a_run_starts_from_the_outputs_that_the_file_has(cli, model, n_known):
-    table = {"u": NEW_U} | ({"y": pd.Series(NEW_Y[:n_known])} if n_known else {})
-    found, notes = predict(cli, {name: pd.Series(values) for name, values in table.items()})
+    found, notes = predict(cli, {"u": pd.Series(NEW_U), "y": pd.Series(NEW_Y[:n_known])})
     if n_known == 0:
+        assert found.equals(predict(cli, {"u": NEW_U})[0])
         expected = model.simulate(NEW_U)
     elif n_known == 1:
         expected = model.simulate(np.r_[NEW_U[[0, 0, 0]], NEW_U], NEW_Y[[0] * 4])[3:]

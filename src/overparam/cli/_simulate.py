@@ -133,7 +133,9 @@ def _read(
             try:
                 found = read(inputs, outputs)
             except ValueError as error:
-                raise ValueError(f"{error} To start from rest, use --output none.") from None
+                # Only a column without any value gets this advice, and it is as good as none.
+                if not str(error).endswith("give the cell a number."):
+                    raise ValueError(f"{error} To start from rest, use --output none.") from None
     note(str(found.description))
     u, y = ([*found.columns[role].values()] for role in ("Inputs", "Outputs"))
     if len(u) != len(record.inputs) or len(y) not in (0, len(record.outputs)):
