@@ -157,6 +157,14 @@ def test_it_behaves_as_a_fitted_narx(fitted):
     assert fitted.cv_results_.query("chosen")["stable"].all()
 
 
+def test_the_derivatives_match_differences(fitted):
+    form, rng = fitted.regressor_, np.random.default_rng(0)
+    X, step = rng.standard_normal((2, 5, len(fitted.regressor_names_)))
+    expected = (form.predict(X + 1e-6 * step) - form.predict(X - 1e-6 * step))[:, 0] / 2e-6
+    for slopes in (form.jacobians(X)[:, 0], form.value_and_gradient(X, 0)[1]):
+        np.testing.assert_allclose(np.sum(slopes * step, axis=1), expected, atol=1e-4)
+
+
 def test_units_jobs_and_resuming_change_nothing(fitted, tmp_path):
     (u, y), calls = wiener_hammerstein(400, 0), []
     model = clone(fitted).set_params(n_jobs=2)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _CURVE, _SIMULATION, _SCORES, _RUNS = "narx", "simulation", "scores.csv", "recommended.csv"
 _MOST_PANELS = 12
 """More would make the figure of the simulations too tall to read."""
+_MOST_DRAWN = 2000
+"""The curves of more samples merge into a band."""
 _MOST_TERMS = 20
 """A longer difference equation would bury the summary."""
 _KERNELS = {"fading": "fades with the lag", "adapted": "is adapted to a first fit"}
@@ -209,6 +211,8 @@ class NARXResults:
         axes = new_axes(len(panels), size=(9.0, 0.8 + 2.5 * len(panels)))
         for ax, (record, name, output, column) in zip(axes, panels, strict=True):
             rows = self.runs[(self.runs["record"] == record) & (self.runs["output"] == output)]
+            part = f" (the first {_MOST_DRAWN:,})" * (len(rows) > _MOST_DRAWN)
+            rows = rows.head(_MOST_DRAWN)
             measured, simulated = rows["measured"].to_numpy(), rows["recommended"].to_numpy()
             linear = rows["linear"].to_numpy() if "linear" in rows else None
             label = "Recommended" + " (linear ARX)" * (linear is None)
@@ -218,7 +222,7 @@ class NARXResults:
             ax.legend(
                 frameon=False, fontsize="small", ncols=4, loc="lower right", bbox_to_anchor=(1, 1)
             )
-            ax.set_title(name, loc="left", fontsize="small")
+            ax.set_title(name + part, loc="left", fontsize="small")
         figure_of(ax).suptitle(literal(f"{self.source}: free runs on the test records"), wrap=True)
         return ax
 

@@ -94,6 +94,14 @@ class FourierARX(Form):
         values, gradients = self.features.value_and_gradient(X, self.amplitudes[output])
         return values + self.linear.predict(X)[:, output], gradients + self.linear.coef[output]
 
+    def jacobians(self, X: Array) -> Array:
+        """They only steer a search, so the sines are in single precision, which is far faster."""
+        features, parts = self.features, []
+        slopes = np.hstack([-row[:, None] * features.weights for row in self.amplitudes])
+        for rows in slices(len(X), max(_TERMS_AT_ONCE // features.n_features, 1)):
+            parts.append(np.sin(features.preactivations(X[rows]).astype(np.float32)) @ slopes)
+        return np.asarray(np.concatenate(parts).reshape(len(X), -1, X.shape[1]) + self.linear.coef)
+
     def recur(self, lags: Lags, u: Array, y: Array) -> None:
         """Fill in ``y`` sample by sample. Only the fed-back outputs' part is left to each step."""
         given, split, count = lags.longest, lags.feedback_width, self.features.n_features
