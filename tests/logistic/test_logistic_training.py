@@ -144,6 +144,40 @@ def test_the_linf_margin_is_a_linear_programme_with_its_zeros(shape):
     assert np.array_equal(coef != 0, x[:m] != x[m:-1])
 
 
+@pytest.mark.parametrize("shape", [(20, 200), (40, 50), (50, 35)])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_the_linf_margin_of_smooth_spectra_is_proven(shape, fit_intercept):
+    X, signs = two_classes(*shape)
+    X = X.cumsum(axis=1).cumsum(axis=1)
+    model = MaxMarginClassifier(np.inf, fit_intercept=fit_intercept).fit(X, signs)
+    assert model.duality_gap_ <= 1e-8
+    fit = model.coef_[0], model.intercept_[0]
+    assert margin(X, signs, Threat(np.inf, 1), None, *fit) == pytest.approx(model.margin_)
+
+
+@pytest.mark.parametrize("p", [2, np.inf])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_rounding_separates_no_rows_that_must_tie(p, fit_intercept):
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X, signs = rng.integers(0, 3, (6, 3 + seed % 5)) * 1.0, np.array([1, 1, -1, 1, -1, -1])
+        X[2] = (X[0] + X[1]) / 2 if fit_intercept or seed % 2 else 0
+        model = MaxMarginClassifier(p, fit_intercept=fit_intercept).fit(X, signs)
+        assert (model.separable_, model.margin_) == (False, 0), seed
+        assert model.duality_gap_ <= 1e-8
+        assert np.abs(model.decision_function(X)).max() < 1e4
+
+
+def test_a_dual_that_ends_just_outside_a_sum_still_gives_a_proof():
+    X, signs, ball, weights, fit_intercept = labelled_problem(16, np.inf)
+    rng = np.random.default_rng(16)
+    rng.choice(5)
+    radius, basis = 10 ** rng.uniform(-2, 0), rng.normal(size=(X.shape[1], 4))
+    threat = ball + Threat(2, radius, basis=basis, scale=X.std(axis=0) + 1e-3)
+    model, behind = shortfall(X, signs, threat, weights, fit_intercept)
+    assert max(model.duality_gap_, behind) <= 1e-8
+
+
 @pytest.mark.parametrize("extra", [[], [Threat(2, 0.02)]])
 def test_linf_fits_have_the_zeros_of_the_optimum(extra):
     X, signs = two_classes(100, 30)
@@ -296,7 +330,8 @@ def test_more_classes_are_fitted_one_against_the_rest():
         alone = AdversarialClassifier(radius=0.05).fit(X, labels == label)
         np.testing.assert_allclose(coef, alone.coef_[0], atol=1e-9)
     assert model.separable_.tolist() == [False] * 3
-    assert np.isfinite(model.predict_proba(1e6 * X)).all()
+    assert np.isfinite(model.predict_log_proba(1e6 * X)).all()
+    assert model.predict_proba(1e6 * X).sum(axis=1) == pytest.approx(1)
     without = AdversarialClassifier(radius=0.05, class_weight={"z": 0}).fit(X, labels)
     assert set(without.predict(X)) == {"x", "y"}
 

@@ -123,6 +123,7 @@ class AdversarialClassifier(CertifiedClassifier):
 
     If a plane separates the rows under the threat, the loss has no minimum. The fit is then the
     direction that it tends to, that of the largest margin, with a length fitted for probabilities.
+    Positive weights do not change it.
 
     Parameters
     ----------
@@ -130,10 +131,11 @@ class AdversarialClassifier(CertifiedClassifier):
         The attack's norm, from 1 to infinity. Infinity gives sparse fits with exact zeros.
     radius : float or "auto", default="auto"
         The attack's size in training. With "auto", shuffled labels are fitted by a constant 95
-        times in 100. `AdversarialClassifierCV` chooses the radius for a given threat.
+        times in 100; whole-number weights count as repeated rows. `AdversarialClassifierCV` chooses
+        the radius for a given threat.
     scale : array of shape (n_features,), optional
         Each feature's unit of change; 0 leaves the feature unpenalised. The labels of a pandas
-        Series are matched to a DataFrame's columns.
+        Series are matched to a DataFrame's columns. Without it, columns in small units go unused.
     threat : Threat, optional
         Train against all of this threat: its scale, basis and parts. Bounds and ``max_features``
         are replaced by a convex set that contains them. A number as ``radius`` adds the ball of
@@ -162,7 +164,7 @@ class AdversarialClassifier(CertifiedClassifier):
         A proven bound on the loss's relative distance from its minimum, or where separable on that
         of the margin from the largest. It is the largest over the classes.
     solver_ : str or ndarray of shape (n_classes,)
-        The method that found the fit: "zero", "newton", "support-vectors", "column-generation" or
+        The method that found the fit: "zero", "newton", "support-vectors", "linear-programme" or
         "interior-point".
     n_iter_ : int
     n_features_in_ : int

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_expit, softmax
+from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
@@ -39,9 +39,13 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     def predict_proba(self, X: MatrixLike) -> Array:
         """Return the chance of each class: the logistic function of its score, summing to 1."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: MatrixLike) -> Array:
+        """Return the logarithm of `predict_proba`, which stays finite where that rounds to 0."""
         odds = self.decision_function(X) * self._slope
         odds = np.column_stack([-odds, odds]) if odds.ndim == 1 else odds
-        return np.asarray(softmax(log_expit(odds), axis=1))
+        return np.asarray(log_softmax(log_expit(odds), axis=1))
 
     def _labelled_data(
         self,

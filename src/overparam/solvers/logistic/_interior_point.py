@@ -24,7 +24,13 @@ from overparam.solvers._linear_systems import (
     jittered_cholesky,
 )
 from overparam.solvers.logistic._newton import backtrack
-from overparam.solvers.logistic._problem import LEAST_CURVATURE, LogisticProblem, Plane, Steps
+from overparam.solvers.logistic._problem import (
+    LEAST_CURVATURE,
+    SEPARATED,
+    LogisticProblem,
+    Plane,
+    Steps,
+)
 from overparam.threat import lp_norm
 
 _SIDES = np.array([[-1.0], [1.0]])
@@ -129,7 +135,7 @@ class _BarrierIterate:
     def point(self) -> Plane:
         """Return the iterate, with exact zeros where an l1 term holds a coefficient at zero."""
         coef, free_coef = self.x[: self.m], self.x[self.m :]
-        separates = not self.is_margin and self.room.min() > 0
+        separates = not self.is_margin and self.room.min() > SEPARATED
         if separates or self.estimated_gap > _NEAR:
             return Plane(coef, free_coef, separates=separates)
         dual, (upper, lower) = self.guess

@@ -14,17 +14,15 @@ from overparam._arrays import EPS
 from overparam._typing import Array
 from overparam.solvers._penalty import Penalty
 from overparam.solvers.logistic._interior_point import interior_steps
-from overparam.solvers.logistic._margin import (
-    COLUMNS_PER_ROW,
-    column_generation_steps,
-    support_vector_steps,
-)
+from overparam.solvers.logistic._margin import linear_programme_steps, support_vector_steps
 from overparam.solvers.logistic._newton import newton_steps
-from overparam.solvers.logistic._problem import LogisticProblem, Plane, Steps
+from overparam.solvers.logistic._problem import SEPARATED, LogisticProblem, Plane, Steps
 from overparam.threat import Threat, maximiser
 
 _QUICK_STEPS = 100
 """A quick method takes 5 to 30. If some rows can be separated, a step adds 1 to their margins."""
+_BLEND = 0.1
+"""A blend of duals keeps this share of the older one's gap, and of its room inside the threat."""
 _TESTING_PENALTY = 1e-6
 """As a share of the kernel's diagonal. A ridge fit with it nearly interpolates wide data."""
 
@@ -104,7 +102,7 @@ class LogisticTrainer:
             methods = {"newton": islice(steps, _QUICK_STEPS), **methods}
         found = self._best(methods, partial(problem.loss_gap, radius=radius))
         if found.point.separates or (
-            found.gap > self.tol and problem.margins(found.point).min() > 0
+            found.gap > self.tol and problem.margins(found.point).min() > SEPARATED
         ):
             # Next to the largest margin, the coefficients grow too slowly to show which side holds.
             widest = self.largest_margin(found.point)
@@ -121,7 +119,7 @@ class LogisticTrainer:
             return self.zero if self.zero.separates else None
         alpha = _TESTING_PENALTY * problem.kernel_lift / len(problem.X)
         point = next(newton_steps(problem, 2, 0.0, alpha, self.zero))
-        return point if point.separates else None
+        return point if problem.margins(point).min() > SEPARATED else None
 
     def largest_margin(self, separating: Plane) -> Solved:
         """Return the point of the largest margin, given one that separates the rows."""
@@ -134,9 +132,9 @@ class LogisticTrainer:
         methods = {"interior-point": interior_steps(problem, None, self.zero)}
         if self._ball == 2 and m >= n:
             methods = {"support-vectors": support_vector_steps(problem), **methods}
-        elif self._ball == math.inf and m > 2 * COLUMNS_PER_ROW * n:
-            steps = column_generation_steps(problem, self.zero, separating)
-            methods = {"column-generation": islice(steps, _QUICK_STEPS), **methods}
+        elif self._ball == math.inf and 2 * m >= n:
+            steps = islice(linear_programme_steps(problem, separating), 2 * _QUICK_STEPS)
+            methods = {"linear-programme": steps, **methods}
 
         def measure(point: Plane) -> tuple[float, float]:
             margin, bound = problem.margin_gap(point)
@@ -181,11 +179,15 @@ class LogisticTrainer:
     ) -> Solved:
         """Run the methods in turn, until a point separates or the gap is within the tolerance."""
         best, highest, count = Solved(self.zero, math.inf, math.inf, 0, "zero"), -math.inf, 0
+        proof: Plane | None = None
 
         def consider(point: Plane, solver: str) -> Solved:
-            nonlocal highest
+            nonlocal highest, proof
             value, bound = measure(point)
-            highest = max(highest, bound)
+            if not bound > highest and proof and (blend := _blended(point, proof)):
+                point, bound = blend, measure(blend)[1]
+            if bound > highest:
+                highest, proof = bound, point
             better = Solved(point, value, 0.0, 0, solver) if value < best.objective else best
             return better._replace(gap=_relative(better.objective, highest), n_steps=count)
 
@@ -201,6 +203,19 @@ class LogisticTrainer:
                         return best
             best = consider(point, solver)
         return best
+
+
+def _blended(point: Plane, proof: Plane) -> Plane | None:
+    """Return the point with its dual moved towards one that lies inside the threat.
+
+    Rounding may leave a late dual just outside, where it proves nothing.
+    """
+    if point.dual is None or point.split is None or proof.dual is None or proof.split is None:
+        return None
+    return point._replace(
+        dual=point.dual + _BLEND * (proof.dual - point.dual),
+        split=point.split + _BLEND * (proof.split - point.split),
+    )
 
 
 def _relative(objective: float, bound: float) -> float:

@@ -17,7 +17,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from overparam._typing import Array, Indices
 from overparam.solvers._linear_systems import add_to_diagonal, cholesky_solve, jittered_cholesky
-from overparam.solvers.logistic._problem import LEAST_CURVATURE, LogisticProblem, Plane, Steps
+from overparam.solvers.logistic._problem import (
+    LEAST_CURVATURE,
+    SEPARATED,
+    LogisticProblem,
+    Plane,
+    Steps,
+)
 
 PIVOT_ROUNDS = 10
 """Block pivoting ends in a few rounds, unless it cycles."""
@@ -138,6 +144,9 @@ def _steps(
                 step = cholesky_solve(jittered_cholesky(hessian), force)
         moved = signs * (columns @ step[k:] + free @ step[:k])
         promise, last = float(force @ step), promise
+        if last < min(promise, _VISIBLE_FALL * value):
+            # Rows that can be separated have lost their curvature, so rounding would steer.
+            return
         is_rough &= _SINGLE_PROMISE * value < promise < last / 2
         guess = None
         if promise < _NEAR * value:
@@ -147,7 +156,7 @@ def _steps(
         coef[chosen] = current + length * step[k:]
         free_coef, clean, norm = free_coef + length * step[:k], clean + length * moved, size(coef)
         worst = clean - radius * norm
-        separates = bool(worst.min() > 0)
+        separates = bool(worst.min() > SEPARATED)
         if length == 1 and promise > _FAR * value and not (alpha or separates):
             factor, value = _stretch(problem, worst, value)
             coef, free_coef, clean = factor * coef, factor * free_coef, factor * clean

@@ -11,12 +11,15 @@ from scipy.special import entr, expit
 
 from overparam._arrays import EPS
 from overparam._typing import Array
-from overparam.solvers._linear_systems import cholesky_solve, jittered_cholesky
+from overparam.solvers._linear_systems import add_to_diagonal, cholesky_solve, jittered_cholesky
 from overparam.solvers._penalty import Penalty
 from overparam.threat import lp_norm
 
 LEAST_CURVATURE = 1e-100
 """Keeps the inverse of a curvature finite."""
+SEPARATED = 1e-6
+"""Log-odds above this on every row show that the rows can be separated. Rounding gives less to
+rows that must tie, as when one lies midway between two of the other class."""
 _SINGLE_WORK = 1e7
 """A Gram matrix of fewer products takes too little time for single precision to matter."""
 _SINGLE_RANGE = 1e6
@@ -82,6 +85,8 @@ class LogisticProblem:
         """``X @ X.T``, raised by `kernel_lift` along the free columns, where it is singular."""
         kernel: Array = self.X @ self.X.T
         kernel += (self.kernel_lift * self.free).dot(self.free.T)
+        # Without free columns, a row of zeros has nothing else on the diagonal.
+        add_to_diagonal(kernel, LEAST_CURVATURE * self.kernel_lift)
         return kernel
 
     @cached_property
@@ -141,7 +146,7 @@ class LogisticProblem:
 
     def _balanced(self, point: Plane, limits: Array | float) -> Array | None:
         """Return the dual within its limits and orthogonal to the free columns, if it is near."""
-        if point.dual is None:
+        if point.dual is None or not np.isfinite(point.dual).all():
             return None
         dual, free = np.clip(point.dual, 0, limits), self.free
         for is_repaired in (False, True):
