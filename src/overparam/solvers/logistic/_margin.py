@@ -27,7 +27,7 @@ _FIRST_PRODUCT = 6.0
 """In mean duals. The first dual is too small, and a start with small products takes short steps."""
 _SINGLE_GAP = 1e-3
 """Above this relative gap, a large system may be formed and factored in single precision."""
-_NEAR_GAP, _LEAST_GAP = 1e-6, 1e-14
+_NEAR_GAP, _LEAST_GAP = 1e-7, 1e-14
 """Between these relative gaps, an iterate is worth a certificate."""
 _TO_BOUNDARY = (0.99, 0.9999)
 """The share of the way to a bound that a step goes, at first and near the end."""
