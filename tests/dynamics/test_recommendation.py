@@ -127,6 +127,16 @@ def test_a_run_starts_from_the_outputs_that_the_file_has(cli, model, n_known):
     assert ("steady state" in notes, "RMSE" in notes) == (n_known == 0, n_known == 80)
 
 
+def test_a_model_without_an_input_runs_as_long_as_its_file(cli):
+    model = op.NARX().fit(None, Y)
+    Path("model.json").write_text(to_json(DynamicsRecord.of(model, "d.csv")))
+    found, _ = predict(cli, {"y": NEW_Y})
+    np.testing.assert_array_equal(
+        found["prediction"], model.simulate(None, NEW_Y[:2], n_samples=80)
+    )
+    assert "leave out --output" in cli("predict", "model.json", "in.csv", "--output", "none").err
+
+
 def test_other_names_gaps_and_large_inputs(cli, model):
     drive = np.r_[NEW_U[:30], np.nan, 3 * NEW_U[31:]]
     found, notes = predict(cli, {"v": drive, "y": NEW_Y}, "--input", "v")

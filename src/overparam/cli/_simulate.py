@@ -118,6 +118,10 @@ def _read(
     # Beside other inputs, the outputs of the training record would belong to another experiment.
     own = record.outputs if list(inputs) == list(record.inputs) else ()
     outputs = [] if options.output == ["none"] else options.output or own
+    if not inputs and not outputs:
+        raise ValueError(
+            "The model has no input, so it runs from outputs; leave out --output none."
+        )
     try:
         found = read(inputs, outputs if options.output or not inputs else [])
     except ValueError as error:
