@@ -110,6 +110,8 @@ class Neighbours:
         self, y: Array, lag: int, least: float, level: float = _LOOSE_LEVEL
     ) -> bool:
         """Return whether features are alike at that lag: most a little, or any one a lot."""
+        if self._classes is not None and self._drifts_through_classes(self._classes):
+            return True
         if not self._is_dated and self._comes_in_kinds(y):
             return False
         key = None if self._is_dated else self._sort_key(y)
@@ -131,6 +133,27 @@ class Neighbours:
         observed, others = totals[0], totals[1:]
         limit = others.mean() + _quantile(level / 2) * others.std()
         return bool(observed > max(limit, least / 2 * count))
+
+    def _drifts_through_classes(self, classes: Indices) -> bool:
+        """Return whether what tells later classes from earlier ones also grows within each class.
+
+        A model would then learn the time. Sorting by a feature has that effect without a drift.
+        """
+        places = np.arange(float(len(classes)))[:, None]
+        within = _within_groups(places, classes)[:, 0]
+        between, lateness = places[:, 0] - places.mean() - within, np.zeros(len(classes))
+        same_class = np.flatnonzero(np.diff(classes) == 0)
+        for block in self._blocks():
+            steps = np.diff(block, axis=0)[same_class]
+            is_sorted = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+            is_key = block.T[is_sorted & steps.any(axis=0)]
+            if not self._is_dated and not all(map(_is_drift, is_key)):
+                return False
+            scores = _scores(block)
+            lateness += _within_groups(scores, classes) @ (between @ scores)
+        size = float(np.linalg.norm(lateness) * np.linalg.norm(within))
+        limit = _quantile(_STRICT_LEVEL) / math.sqrt(max(len(classes) - classes.max() - 1, 1))
+        return bool(lateness @ within > limit * size)
 
     def _feature_scores(self, block: Array, key: Array | None) -> Array:
         """Return the scores of what neither the class nor the sort key explains."""
