@@ -39,6 +39,8 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-bench: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	# SysIdentPy's own requirements would replace the NumPy that is being timed.
+	$(BIN)/python -m pip install --quiet --no-deps "sysidentpy>=0.9"
 	touch $@
 
 $(VENV)/.installed-torch: $(VENV)/.installed-dev
