@@ -79,8 +79,15 @@ class GaussianModel(_LinearLaw):
         """Return the exact mean squared error when every input suffers its worst allowed change."""
         coef = self.checked(coef)
         intercept = check_number(intercept, "intercept", low=-math.inf)
-        shift = float(leading_threat(threat, len(coef), self.feature_names).max_shift(coef))
+        shift = float(self.checked_threat(threat).max_shift(coef))
         return attacked_risk(self.residual_variance(coef), intercept, shift)
+
+    def checked_threat(self, threat: Threat) -> Threat:
+        """Return the threat on the model's features, if it has no bounds."""
+        threat = leading_threat(threat, len(self.coef), self.feature_names)
+        if threat.is_bounded:
+            raise ValueError("Gaussian inputs have no bounds; use threat.unbounded.")
+        return threat
 
     def residual_variance(self, coef: Array) -> float:
         """Return the variance of ``y - x[:len(coef)] @ coef`` on test data."""

@@ -16,7 +16,7 @@ from overparam.solvers import Size
 from overparam.sources._gaussian import GaussianSource
 from overparam.sources._models import GaussianModel
 from overparam.sources._random import Substream, as_seed, generator
-from overparam.sources._source import Draw, Source, leading_threat
+from overparam.sources._source import Draw, Source
 from overparam.threat import Threat
 
 
@@ -66,9 +66,7 @@ class ClassModel:
         """
         coef = self.features.checked(np.squeeze(coef, 0) if np.ndim(coef) == 2 else coef)
         intercept = check_number(np.squeeze(intercept)[()], "intercept", low=-math.inf)
-        threat = leading_threat(threat, len(coef), self.features.feature_names)
-        if threat.is_bounded:
-            raise ValueError("Gaussian inputs have no bounds; use threat.unbounded.")
+        threat = self.features.checked_threat(threat)
         unit = float(np.abs(coef).max()) or 1.0
         coef, signs = coef / unit, np.array([1.0, -1.0])
         # A row for labels that are kept and one for those flipped, and a column for each label.
