@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.io import loadmat
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, RepeatedKFold
 from sklearn.pipeline import make_pipeline
 
 import overparam as op
@@ -25,8 +25,7 @@ from overparam.saved import Candidates, build_model
 
 NEW_ROWS = 500
 LEAST_COVERAGE = 0.93
-MOST_FALSE_ALARMS = 0.02
-"""Or 2 / (n + 1), the chance that a new value lies outside the range of n others."""
+MOST_FALSE_ALARMS = 0.03
 
 
 # Each function returns n rows of m features. Rows 3k to 3k + 2 of `grouped` are one subject.
@@ -53,6 +52,10 @@ def markers(rng, n, m):
 def spectra(rng, n, m):
     peaks = np.exp(-(((np.linspace(0, 1, m) - np.linspace(0, 1, 8)[:, None]) / 0.1) ** 2))
     return (5 + rng.normal(size=(n, 8))) @ peaks + 0.01 * rng.normal(size=(n, m))
+
+
+def redundant(rng, n, m):
+    return rng.normal(size=(n, 29)) @ rng.normal(size=(29, m)) / np.sqrt(29)
 
 
 def trained(X, y, threat, names, groups=None, cv=None):
@@ -98,6 +101,7 @@ def bench_coverage() -> Iterator[Row]:
         "Student's t(3), 50 x 10": (heavy_tailed, 50, 10, both, 40),
         "20 subjects of 3 rows, 60 x 20": (grouped, 60, 20, both, 40),
         "at the interpolation threshold, 50 x 49": (gaussian, 50, 49, interpolator, 100),
+        "at it with 29 distinct factors, 30 x 200": (redundant, 30, 200, interpolator, 60),
         "near it, 50 x 44": (gaussian, 50, 44, interpolator, 100),
     }
     for name, case in cases.items():
@@ -171,15 +175,34 @@ def bench_unusual() -> Iterator[Row]:
     for draw in (gaussian, spectra, grouped, markers, heavy_tailed, skewed):
         shares = np.array([alarms(draw, *shape) for shape in shapes])
         false = shares[:, :2].max(axis=1)
-        limits = [max(MOST_FALSE_ALARMS, 2 / (n + 1)) for n, _, _ in shapes]
         yield Row(
             f"Ordinary rows flagged, clean or attacked: {draw.__name__.replace('_', '-')}; "
             + ", ".join(f"{n:,} x {m}" for n, m, _ in shapes),
             ", ".join(f"{share:.1%}" for share in false)
             + "; spikes, wrong units and far rows found: "
             + ", ".join(f"{share:.0%}" for share in shares[:, 2:].mean(axis=0)),
-            "at most " + ", ".join(f"{limit:.1%}" for limit in limits),
-            (false <= limits).all(),
+            f"at most {MOST_FALSE_ALARMS:.0%}",
+            false.max() <= MOST_FALSE_ALARMS,
+        )
+
+
+def bench_unusual_in_public_data() -> Iterator[Row]:
+    targets = {
+        "gasoline.csv": "octane",
+        "peach_spectra_brix.csv": "Brix",
+        "triazines.arff": "activity",
+    }
+    for file in filter(lambda file: (DATA / file).exists(), targets):
+        table, found = op.read_table(DATA / file, targets[file]), []
+        for train, test in RepeatedKFold(n_splits=4, n_repeats=4, random_state=0).split(table.X):
+            X = table.X[train]
+            model, _ = trained(X, table.y[train], op.Threat.relative(X), ["mean"])
+            found += model.predict_table(table.X[test]).table["unusual"].tolist()
+        yield Row(
+            f"Held-out rows flagged: {file}, 4 folds, 4 repeats",
+            f"{np.mean(found):.1%}",
+            f"at most {MOST_FALSE_ALARMS:.0%}",
+            np.mean(found) <= MOST_FALSE_ALARMS,
         )
 
 

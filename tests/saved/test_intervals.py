@@ -12,7 +12,9 @@ from benchmarks.predicting import (
     gaussian,
     grouped,
     markers,
+    redundant,
     set_coverage,
+    skewed,
     spectra,
     trained,
 )
@@ -51,11 +53,21 @@ def test_one_large_group_neither_hides_nor_is_hidden():
         ((grouped, 63, 30, ["ridge"], 10), {}),
         ((gaussian, 30, 29, ["min-norm"], 25), {}),
         ((gaussian, 30, 29, ["min-norm"], 20), {"cv": "loo"}),
+        ((redundant, 30, 200, ["min-norm"], 10), {}),
     ],
 )
 def test_intervals_cover_clean_and_attacked_rows(case, options):
     ((clean, attacked),) = coverage(*case, **options).values()
     assert clean >= attacked >= 0.93
+
+
+def test_an_unstable_fit_states_how_far_its_intervals_reach():
+    rng = np.random.default_rng(0)
+    X, y = gaussian(rng, 40, 29), rng.normal(size=30)
+    model, _ = trained(X[:30], y, op.Threat(), ["min-norm"])
+    lower, upper = model.predict_interval(X[30:])
+    reach = [model.predict(X[30:]) - lower, upper - model.predict(X[30:])]
+    assert np.ravel(reach) == pytest.approx(model.half_width())
 
 
 def test_sets_cover_clean_and_attacked_rows_and_rule_classes_out():
@@ -90,6 +102,10 @@ def test_faults_are_flagged_and_ordinary_or_attacked_rows_are_not(case):
     clean, attacked, *faults = alarms(*case, draws=2)
     assert max(clean, attacked) <= 0.02
     assert min(faults) >= 0.98
+
+
+def test_a_few_skewed_rows_give_few_false_alarms():
+    assert alarms(skewed, 30, 3, draws=20)[:2].max() <= 0.03
 
 
 def test_the_training_rows_of_a_wide_table_are_not_unusual():

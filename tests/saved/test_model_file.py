@@ -1,4 +1,3 @@
-import hashlib
 import json
 import re
 from functools import reduce
@@ -12,18 +11,19 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import overparam as op
+from overparam.saved._format import _checksum
 
 SAMPLE = Path(__file__).parent / "format-1"
 TEXT = (SAMPLE / "model.json").read_text()
 RIDGE = ("threats", 0, "targets", "oil", "models", "ridge")
+TREES = (*RIDGE[:-1], "boosting", "fit", "form", "trees")
 
 
 def edited(path, value, *, resigned=False):
     content = json.loads(TEXT)
     reduce(getitem, path[:-1], content)[path[-1]] = value
     if resigned:
-        body = json.dumps(dict(list(content.items())[3:]), separators=(",", ":"))
-        content["checksum"] = hashlib.sha256(body.encode()).hexdigest()
+        content["checksum"] = _checksum(dict(list(content.items())[3:]))
     return json.dumps(content)
 
 
@@ -35,10 +35,17 @@ def load(folder, text):
 @pytest.mark.parametrize("name", ["ridge", "min-norm", "boosting"])
 def test_a_file_of_the_first_format_predicts_as_it_did(name, tmp_path):
     expected = pd.read_csv(SAMPLE / f"{name}.csv", index_col=0)
-    laid_out_anew = "\ufeff" + json.dumps(json.loads(TEXT), indent=4).replace("\n", "\r\n")
+    # As JavaScript or a database would write it: 1 for 1.0, and the keys in another order.
+    content = json.loads(
+        TEXT,
+        parse_float=lambda text: int(text[:-2]) if text.endswith(".0") else float(text),
+        object_pairs_hook=lambda pairs: dict(pairs[::-1]),
+    )
+    laid_out_anew = "\ufeff" + json.dumps(content, indent=4).replace("\n", "\r\n")
     for model in (op.load(SAMPLE / "model.json"), load(tmp_path, laid_out_anew)):
         found = model.predict_table(SAMPLE / "new.csv", 0.9, model=name).table
         assert_frame_equal(found, expected, rtol=1e-9, check_index_type=False)
+        assert model.model_names == ["boosting", "min-norm", "ridge"]
     assert [part.radius for part in model.threats[0].parts] == [1, 0.01]
 
 
@@ -73,6 +80,9 @@ def test_a_classifier_of_the_first_format_predicts_as_it_did():
         (edited(["threats"], []), "`threats` is empty"),
         (edited([*RIDGE, "fit", "form", "kind"], "network", resigned=True), "'network'.*upgrade"),
         (edited([*RIDGE, "clip"], [0, 1], resigned=True), "`clip`.*upgrade"),
+        (edited(["schema", "units"], ["nm"], resigned=True), "`units`.*upgrade"),
+        (edited(["schema", "file_format", "skip"], 1, resigned=True), "`skip`.*upgrade"),
+        (edited([*TREES, "weights"], [1], resigned=True), "`weights`.*upgrade"),
     ],
     ids=lambda value: value if len(value) < 45 and isinstance(value, str) else "",
 )

@@ -216,6 +216,28 @@ def test_classes_come_with_probabilities_and_sets(cli, cuts):
         model.predict_interval(new)
 
 
+@pytest.mark.parametrize("model", ["ridge --preprocess snv", "boosting"])
+def test_sets_say_when_the_threat_is_only_estimated(cli, model):
+    rng = np.random.default_rng(0)
+    X = spectra(rng, 40, 12)
+    kinds = np.where(X[:, 3] - X[:, 8] + rng.normal(size=40) > 0, "ripe", "raw")
+    pd.DataFrame(X, columns=range(1100, 1124, 2)).assign(y=kinds).to_csv("train.csv", index=False)
+    options = f"--target y --model {model} --cv 2 --repeats 1 --jobs 1 --out kinds"
+    assert cli("audit", "train.csv", *options.split()).status == 0
+    _, notes = predict(cli, "kinds", "train.csv", "--model", model.split()[0])
+    assert "estimated from attacks and not proven" in notes
+
+
+def test_the_labels_of_new_rows_can_give_their_classes(cli):
+    frame = plant(40, 0)[["heat", "flow"]]
+    frame.index = [f"{'hot' if heat > 300 else 'cold'}_{k}" for k, heat in enumerate(frame.heat)]
+    frame.to_csv("train.csv")
+    options = "--target prefix --model max-margin --cv 2 --repeats 1 --jobs 1 --out kinds"
+    assert cli("audit", "train.csv", *options.split()).status == 0
+    _, notes = predict(cli, "kinds", "train.csv", "--target", "prefix")
+    assert "known prefix of 40 rows: error rate 0.0%" in notes
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_probabilities_are_those_of_the_estimators(n_classes):
     X = np.random.default_rng(0).normal(size=(40, 3))

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from overparam._arrays import BLOCK_ENTRIES, slices
-from overparam._typing import Array, DataFrame, Estimator, MatrixLike
+from overparam._rounding import column_spread
+from overparam._typing import Array, DataFrame, Estimator, Indices, MatrixLike
 from overparam.auditing import Comparison, audit, compare, fitted_copy
 from overparam.estimators import LinearClassifier
 from overparam.models import Affine, read_model
@@ -34,7 +36,13 @@ _CHECKED_ROWS = 8
 _NEARLY_INTERPOLATES = 1 / 3
 """The ratio of the errors on training rows and on held-out rows, below which a fit may be wild."""
 _FAR_WIDER = 3
-"""With more columns for each row, a fit is far from the interpolation threshold."""
+"""With more columns for each row, a fit is far from the interpolation threshold, if they differ."""
+_WEAK_DIRECTION = 0.25
+"""Of the median singular value. The least of `_FAR_WIDER` independent columns a row is 0.45."""
+_NO_DIRECTION = 1e-7
+"""Of the largest singular value. A Gram matrix resolves no less, and centring leaves a zero."""
+_MINOR_SHARE = 0.25
+"""Of a fold's directions. Fewer give a noisy variance, and more one too large for spectra."""
 _LEAST_TEST_SHARE = 0.1
 """Folds that leave out less are wild or tame all together, so they cannot calibrate such a fit."""
 _HOPELESS = 1e300
@@ -128,6 +136,7 @@ def _target_models(table: Table, candidates: Candidates) -> TargetModels:
     return TargetModels(
         kind="classification" if table.classes else "regression",
         recommended=comparison.recommended or comparison.best,
+        ranking=tuple(comparison.standings),
         beats_baseline=comparison.beats_baseline,
         assessed=comparison.assessment,
         models={
@@ -172,38 +181,34 @@ def _link(pipeline: Estimator) -> Link:
 
 
 def _calibrated(
-    fit: StoredFit,
-    errors: Array,
-    comparison: Comparison,
-    name: str,
-    *,
-    fold_fit: StoredFit | None = None,
-    link: Link | None = None,
+    fit: StoredFit, errors: Array, comparison: Comparison, name: str, link: Link | None = None
 ) -> Predictor:
     held_out = comparison.errors[name]
     calibration = Calibration.of(errors, comparison.plan.dependence.bundles[comparison.rows])
     is_proven = bool((np.isfinite(held_out.upper) | np.isinf(held_out.worst)).all())
-    return Predictor(fit, calibration, is_proven, fold_fit, link)
+    return Predictor(fit, calibration, is_proven, link)
 
 
 def _regressor(
     table: Table, y: Array, comparison: Comparison, name: str, pipeline: Estimator
 ) -> Predictor:
     """Return a final fit, calibrated by the held-out errors of the folds' fits."""
-    fit, fold_fit = _stored(pipeline, table.X), None
+    fit, gap = _stored(pipeline, table.X), 0.0
     # With a test file, the fit that was assessed is the final one.
     is_new = comparison.rows.max() < len(y) and isinstance(fit.form, StoredAffine)
     held_out = np.sqrt(np.mean(comparison.errors[name].clean ** 2))
     fits_closely = np.std(y - fit.predict(table.X)[:, 0]) < _NEARLY_INTERPOLATES * held_out
-    if is_new and fits_closely and np.count_nonzero(table.deviations) <= _FAR_WIDER * len(y):
+    if is_new and fits_closely and _is_near_threshold(fit.preprocessed(table.X)):
         if comparison.plan.overlap < _LEAST_TEST_SHARE:
             folds, bundles = Folds(order="shuffled"), comparison.plan.dependence.bundles
             threat = comparison.threat
             comparison = compare({name: pipeline}, table.X_raw, y, threat, folds, groups=bundles)
-        fold_fit = _tamer_fit(table, y, comparison, pipeline, fit)
+        gap = _gap_to_fold(table, y, comparison, pipeline, fit)
     errors = _worst_errors(table, y, comparison, name, fit, pipeline if is_new else None)
+    # Each quantile of the errors gains the same quantile of the gap, taken as normal.
+    errors[np.argsort(errors)] += gap * ndtri(np.linspace(0.5, 1, len(errors) + 2)[1:-1])
     errors += _ROUNDING * np.abs(y).max()
-    return _calibrated(fit, errors, comparison, name, fold_fit=fold_fit)
+    return _calibrated(fit, errors, comparison, name)
 
 
 def _worst_errors(
@@ -250,10 +255,25 @@ def _best_known(bounds: Array, attained: Array) -> Array:
     return np.where(np.isfinite(bounds), bounds, attained)
 
 
-def _tamer_fit(
+def _standardized(X: Array) -> Array:
+    spread = column_spread(X)
+    return np.asarray((X - X.mean(axis=0)) / np.where(spread > 0, spread, np.inf))
+
+
+def _is_near_threshold(inputs: Array) -> bool:
+    """Return whether the columns vary in not many more ways than there are rows."""
+    if np.count_nonzero(column_spread(inputs)) <= _FAR_WIDER * len(inputs):
+        return True
+    rows = _standardized(inputs)
+    values = np.sqrt(np.linalg.eigvalsh(rows @ rows.T).clip(min=0))
+    values = values[values > _NO_DIRECTION * values[-1]]
+    return bool(values[0] < _WEAK_DIRECTION * np.median(values))
+
+
+def _gap_to_fold(
     table: Table, y: Array, comparison: Comparison, pipeline: Estimator, final: StoredFit
-) -> StoredFit | None:
-    """Return the fit of one fold, if the final one has outgrown it.
+) -> float:
+    """Return the RMS difference from a fold's fit on new rows, or 0 unless that fit is outgrown.
 
     Near the interpolation threshold, more rows make a fit far worse, and no held-out error shows
     it. Away from there, the squared norm of the slopes grows at most in proportion to the rows.
@@ -261,11 +281,26 @@ def _tamer_fit(
     plan = comparison.plan
     train = plan[len(plan) - 1].train
     refitted = fitted_copy(pipeline, table.X_raw[train], y[train], plan.dependence.bundles[train])
-    fit = _stored(refitted, table.X)
+    fit, inputs = _stored(refitted, table.X), final.preprocessed(table.X)
     assert isinstance(final.form, StoredAffine)
     assert isinstance(fit.form, StoredAffine)
-    ours, theirs = (np.linalg.norm(form.coef * table.deviations) for form in (final.form, fit.form))
-    return fit if ours * len(train) > theirs * len(y) else None
+    ours, theirs = (form.coef[0] * column_spread(inputs) for form in (final.form, fit.form))
+    if np.linalg.norm(ours) * len(train) <= np.linalg.norm(theirs) * len(y):
+        return 0.0
+    on_known_rows = np.mean((final.predict(table.X) - fit.predict(table.X)) ** 2)
+    unseen = _minor_variance(_standardized(inputs), train) * np.sum((ours - theirs) ** 2)
+    return float(np.sqrt(on_known_rows + unseen))
+
+
+def _minor_variance(rows: Array, train: Indices) -> float:
+    """Return the variance of the other rows along the directions in which ``train`` varies least.
+
+    A wild fit is steep just where its own rows happen to vary least, and new rows do not.
+    """
+    _, values, directions = np.linalg.svd(rows[train] - rows[train].mean(axis=0), False)
+    rank = np.count_nonzero(values > _NO_DIRECTION * values[0])
+    minor = directions[int((1 - _MINOR_SHARE) * rank) : rank]
+    return float(np.mean((np.delete(rows, train, axis=0) @ minor.T) ** 2)) if rank else 1.0
 
 
 def _stored(pipeline: Estimator, X: Array) -> StoredFit:

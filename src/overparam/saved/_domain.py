@@ -70,7 +70,7 @@ class Domain(FilePart, frozen=True):
         require_shape("spreads", self.spreads, self.spreads.size)
         if self.spreads.size or self.directions.size:
             require_shape("directions", self.directions, self.spreads.size, n_columns)
-        if list(self.limits) != list(REASONS):
+        if self.limits.keys() != REASONS.keys():
             raise ValueError(f"`limits` must have the keys {', '.join(REASONS)}")
         if not min(self.noise, *self.spreads, *self.limits.values()) > 0:
             raise ValueError("`noise`, `spreads` and `limits` must be positive")
@@ -120,7 +120,7 @@ class Domain(FilePart, frozen=True):
         return self._judgement(*self._measure(X, gaps))
 
     def _judgement(self, measures: Array, columns: Indices) -> Judgement:
-        scores = measures / list(self.limits.values())
+        scores = measures / [self.limits[name] for name in REASONS]
         # What fills a gap is often out of line, but the gap is the cause.
         reasons = np.where(scores[:, -1] > 1, len(REASONS) - 1, scores.argmax(axis=1))
         return Judgement(scores.max(axis=1), reasons, columns)
@@ -221,7 +221,8 @@ def _limits(measures: Array) -> Array:
     A few dozen rows do not show a 99.8% quantile, and the largest may be mistakes, so the tail is
     extrapolated from the middle. Counts have no such tail, and get the largest that was met.
     """
-    middle, high = np.quantile(measures, [0.5, 0.9], axis=0)
+    # By this rule a new row, not a known one, is below each quantile with its probability.
+    middle, high = np.quantile(measures, [0.5, 0.9], axis=0, method="weibull")
     limits = high + _TAIL * (high - middle)
     ordered = np.sort(measures, axis=0)
     tail = ordered[max(len(ordered) - 2 - int(_RARE * len(ordered)), 0)]

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Iterable
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
@@ -15,7 +18,7 @@ from overparam.saved._conformal import Calibration
 from overparam.saved._domain import Domain
 from overparam.saved._dynamics import DynamicsRecord
 from overparam.saved._part import FilePart, require_shape
-from overparam.tables import Schema
+from overparam.tables import FileFormat, Schema
 from overparam.threat import Threat
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 MODEL_FILE = "model.json"
 _FORMAT, _VERSION = "overparam-model", 1
 """The version rises only if a key changes its meaning. See `FilePart` for additions."""
+_TREE_KEYS = ("n_inputs", "link", "base", "roots", "feature", "threshold", "children", "values")
 
 Link = Literal["logistic", "softmax", "shares"]
 
@@ -55,6 +59,7 @@ class StoredTrees(FilePart, frozen=True, tag="trees", tag_field="kind"):
         return Trees.from_dict(self.trees)
 
     def check(self, n_inputs: int, n_outputs: int) -> None:
+        _require_known(self.trees, _TREE_KEYS)
         if self._trees.n_inputs != n_inputs:
             raise ValueError(f"`trees` take {self._trees.n_inputs} inputs in place of {n_inputs}")
         require_shape("trees", self.predict(np.zeros((1, n_inputs)))[0], n_outputs)
@@ -80,6 +85,10 @@ class StoredFit(FilePart, frozen=True):
             raise ValueError(f"`steps` take {self._steps.n_features} inputs in place of {n_inputs}")
         self.form.check(n_inputs, n_outputs)
 
+    def preprocessed(self, X: Array) -> Array:
+        """Return the inputs of the form."""
+        return X if self.steps is None else self._steps.transform(X)
+
     def predict(self, X: Array) -> Array:
         """Return the outputs, with NaN for a row that has a gap or that the steps cannot take."""
         blocks = slices(len(X), 1 + BLOCK_ENTRIES // X.shape[1])
@@ -90,7 +99,7 @@ class StoredFit(FilePart, frozen=True):
         with np.errstate(all="ignore"):
             is_whole = np.isfinite(X).all(axis=1, keepdims=True)
             if self.steps is not None:
-                X = self._steps.transform(np.where(is_whole, X, 0.0))
+                X = self.preprocessed(np.where(is_whole, X, 0.0))
                 is_whole &= np.isfinite(X).all(axis=1, keepdims=True)
             outputs = self.form.predict(X if is_whole.all() else np.where(is_whole, X, 0.0))
         return np.where(is_whole & np.isfinite(outputs).all(axis=1, keepdims=True), outputs, np.nan)
@@ -103,18 +112,17 @@ class Predictor(FilePart, frozen=True):
     calibration: Calibration
     is_proven: bool
     """False if some held-out worst errors had no bound, and those attained stand in."""
-    fold_fit: StoredFit | None
-    """One of the fits whose errors were measured, if ``fit`` may be much worse than those.
-    The interval then reaches around the predictions of both."""
     link: Link | None
     """How a classifier's scores become probabilities."""
 
 
 class TargetModels(FilePart, frozen=True):
-    """The models of one target under one threat, best first."""
+    """The models of one target under one threat."""
 
     kind: Literal["regression", "classification"]
     recommended: str
+    ranking: tuple[str, ...]
+    """The names of the models, best first."""
     beats_baseline: bool
     assessed: str
     models: dict[str, Predictor]
@@ -122,6 +130,8 @@ class TargetModels(FilePart, frozen=True):
     def __post_init__(self) -> None:
         if self.recommended not in self.models:
             raise ValueError(f"the recommended model {self.recommended!r} is not among `models`")
+        if sorted(self.ranking) != sorted(self.models):
+            raise ValueError("`ranking` does not name the `models`")
 
 
 class UnderThreat(FilePart, frozen=True):
@@ -157,13 +167,12 @@ class ModelRecord(FilePart, frozen=True, tag="table", tag_field="kind"):
         for each in self.threats:
             centre = np.empty(0) if each.domain is None else each.domain.centre
             require_shape("centre", centre, len(schema.numeric))
-            if tuple(each.targets) != schema.targets:
+            if set(each.targets) != set(schema.targets):
                 raise ValueError("`targets` are not those of `schema`")
             for target in each.targets.values():
                 for name, model in target.models.items():
                     try:
-                        for fit in filter(None, (model.fit, model.fold_fit)):
-                            fit.check(len(schema.mean), n_outputs)
+                        model.fit.check(len(schema.mean), n_outputs)
                     except ValueError as error:
                         raise ValueError(f"in the model {name!r}, {error}") from None
 
@@ -218,7 +227,12 @@ def read_record(path: Path) -> ModelRecord | DynamicsRecord:
         record: ModelRecord | DynamicsRecord = msgspec.convert(
             content, ModelRecord | DynamicsRecord, dec_hook=_as_array
         )
-    except msgspec.ValidationError as error:
+        if isinstance(record, ModelRecord):
+            # These two are dataclasses, in which msgspec passes over unknown keys.
+            schema = content["schema"]
+            _require_known(schema, [each.name for each in fields(Schema)])
+            _require_known(schema["file_format"], [each.name for each in fields(FileFormat)])
+    except (msgspec.ValidationError, ValueError) as error:
         if not is_intact:
             damaged(str(error))
         raise ValueError(
@@ -230,13 +244,19 @@ def read_record(path: Path) -> ModelRecord | DynamicsRecord:
     return record
 
 
-def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+def _require_known(content: dict[str, Any], keys: Iterable[str]) -> None:
+    if unknown := sorted(content.keys() - keys):
+        raise ValueError(f"Object contains unknown field `{unknown[0]}`")
+
+
+def _compact(value: Any, *, sort_keys: bool = False) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False, sort_keys=sort_keys)
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    """Return a hash of the values, so that other white space or line endings are no edit."""
-    return hashlib.sha256(_compact(content).encode()).hexdigest()
+    """Return a hash of the values, which survives a JSON tool that writes them in its own way."""
+    text = re.sub(r"\.0(?=[,\]}])", "", _compact(content, sort_keys=True))
+    return hashlib.sha256(re.sub(r"-0(?=[,\]}])", "0", text).encode()).hexdigest()
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -133,12 +133,12 @@ class SavedModel:
     @property
     def model_names(self) -> list[str]:
         """The models that ``model=`` can name, best first."""
-        return _common_names(self._record.threats[0])
+        return self._common_names(self._record.threats[0])
 
     @property
     def recommended(self) -> dict[str, str]:
         """Each target's default model, under the first threat."""
-        return {name: each.recommended for name, each in self._record.threats[0].targets.items()}
+        return {target: name for target, (name, _) in self._choose(None, 1).items()}
 
     def predict(
         self, X: Any, *, model: str | None = None, threat: int = 1, missing: str | None = None
@@ -224,7 +224,10 @@ class SavedModel:
         threat: int = 1,
         missing: str | None = None,
     ) -> Mask:
-        """Return sets of classes that hold the true one, whatever the threat has done to the rows.
+        """Return sets of classes that hold the true one, also after a change within the threat.
+
+        For trees, and behind SNV or MSC, the part of the threat is as a rule estimated from attacks
+        and not proven. The notes of `predict_table` say which it is.
 
         Parameters
         ----------
@@ -301,7 +304,7 @@ class SavedModel:
         model: str | None = None,
         threat: int = 1,
     ) -> float:
-        """Return how far an interval reaches to each side; an unstable fit's reaches further.
+        """Return how far every interval reaches to each side of its prediction.
 
         Parameters
         ----------
@@ -343,13 +346,17 @@ class SavedModel:
         under = self._under(threat)
         if model is not None:
             model = str(model).lower()
-            if model not in (known := _common_names(under)):
+            if model not in (known := self._common_names(under)):
                 raise ValueError(
                     f"{option('model', model)} was not among the audit's models; use "
                     f"{join_words(known, 'or')}."
                 )
-        names = {target: model or each.recommended for target, each in under.targets.items()}
+        names = {target: model or under.targets[target].recommended for target in self.target_names}
         return {target: (n, under.targets[target].models[n]) for target, n in names.items()}
+
+    def _common_names(self, under: UnderThreat) -> list[str]:
+        first, *others = (under.targets[target] for target in self.target_names)
+        return [name for name in first.ranking if all(name in each.models for each in others)]
 
     def _read(self, X: Any, missing: str | None) -> NewRows:
         rows = self._record.schema.read(X, missing=missing)
@@ -358,11 +365,6 @@ class SavedModel:
                 message = f"{name} has a level that training did not have, in "
                 warnings.warn(f"{message}{count(int(unseen.sum()), 'row')}.", stacklevel=3)
         return rows
-
-
-def _common_names(under: UnderThreat) -> list[str]:
-    first, *others = under.targets.values()
-    return [name for name in first.models if all(name in each.models for each in others)]
 
 
 def _check_level(level: Any) -> float:
@@ -382,8 +384,8 @@ def _quantile(predictor: Predictor, level: float) -> float:
 
 def _interval(predictor: Predictor, X: Array, half_width: float) -> tuple[Array, Array, Array]:
     """Return the predictions and the two ends of their intervals."""
-    each = np.hstack([fit.predict(X) for fit in (predictor.fit, predictor.fold_fit) if fit])
-    return each[:, 0], each.min(axis=1) - half_width, each.max(axis=1) + half_width
+    prediction = predictor.fit.predict(X)[:, 0]
+    return prediction, prediction - half_width, prediction + half_width
 
 
 def _by_target(columns: Sequence[Array]) -> Array:

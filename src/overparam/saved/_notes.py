@@ -52,15 +52,13 @@ def model_notes(under: UnderThreat, target: str, name: str, level: float) -> Ite
         yield too_few(predictor, level)
         return
     if predictor.link is None:
-        more = "" if predictor.fold_fit is None else ", and further since the fit is unstable"
-        reach = format_number(half_width)
-        yield f"Its {_percent(level)} intervals reach {reach} to each side{more}."
+        yield f"Its {_percent(level)} intervals reach {format_number(half_width)} to each side."
     else:
         yield f"For {_percent(level)} of rows, the true class is among those that are possible."
     if predictor.is_proven:
         yield f"That holds with {under.description}."
     else:
-        yield f"That is not proven with {under.description}, but estimated from attacks."
+        yield f"With {under.description}, that is estimated from attacks and not proven."
 
 
 def error_notes(

@@ -5,11 +5,14 @@ import msgspec
 from overparam._typing import Array
 
 
-class FilePart(msgspec.Struct, frozen=True, eq=False, dict=True, forbid_unknown_fields=True):
+class FilePart(
+    msgspec.Struct, frozen=True, eq=False, dict=True, forbid_unknown_fields=True, omit_defaults=True
+):
     """A JSON object whose keys are the fields, which can therefore never be renamed.
 
-    A later release may add a field with a default, or a kind of part. An earlier one refuses such
-    a file, since ignoring the addition could change the predictions.
+    A later release may add a field with a default, or a kind of part. An earlier one refuses a file
+    that uses the addition, since ignoring it could change the predictions. JSON does not keep the
+    order of keys, so nothing may depend on it.
     """
 
 

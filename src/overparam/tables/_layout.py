@@ -137,7 +137,13 @@ def _find_header(rows: list[Record], body: "_Body", form: FileFormat, asked: set
         if body.spans(cells)
         and (not body.is_flawed_data(cells, form.transpose) or has_asked_name(cells))
     ]
-    if form.first_row is None and _is_numeric_header(clean, candidates, body, form.transpose):
+    # Above a column of classes, the target's name looks like one more class.
+    is_named = body.is_axis(clean[1], form.transpose) and has_asked_name(
+        list(filter(_is_word, clean[1]))
+    )
+    if form.first_row is None and (
+        is_named or _is_numeric_header(clean, candidates, body, form.transpose)
+    ):
         return clean[0]
     if not candidates:
         if above and above[-1][0] == clean[0] - 1:

@@ -145,7 +145,7 @@ def _read_moving(schema: Schema, path: Path, moving: Mask, file_format: dict[str
     """Read a file that lacks columns which never change. They get NaN, and count as no gap."""
     names = tuple(compress(schema.numeric, moving))
     schema = replace(
-        schema, numeric=names, levels={}, mean=schema.mean[moving], median=schema.median[moving]
+        schema, numeric=names, levels=(), mean=schema.mean[moving], median=schema.median[moving]
     )
     new = schema.read(path, missing="drop", **file_format)
     X = np.full((len(new.X), len(moving)), np.nan)

@@ -23,7 +23,7 @@ from overparam.tables._cells import (
     object_array,
     positions,
 )
-from overparam.tables._classes import class_codes
+from overparam.tables._classes import PREFIX, class_codes, with_prefixes
 from overparam.tables._description import abridge, count
 from overparam.tables._files import naming_the_file, read_cells
 from overparam.tables._format import FileFormat, given_settings
@@ -79,8 +79,8 @@ class Schema:
     ----------
     numeric : tuple of str
         The columns that are features as they stand.
-    levels : dict
-        The levels of each column that is encoded as 0/1 features, after the numeric ones.
+    levels : tuple of (str, tuple of str)
+        Each column that is encoded as 0/1 features, after the numeric ones, with its levels.
     targets : tuple of str
     classes : tuple of str, or None
     labels : tuple of str
@@ -98,7 +98,7 @@ class Schema:
     """
 
     numeric: tuple[str, ...]
-    levels: dict[str, tuple[str, ...]]
+    levels: tuple[tuple[str, tuple[str, ...]], ...]
     targets: tuple[str, ...]
     classes: tuple[str, ...] | None
     labels: tuple[str, ...]
@@ -121,12 +121,12 @@ class Schema:
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that new rows need."""
-        return (*self.numeric, *self.levels)
+        return (*self.numeric, *dict(self.levels))
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The numeric columns, then ``column=level`` for each level."""
-        encoded = (f"{name}={level}" for name, levels in self.levels.items() for level in levels)
+        encoded = (f"{name}={level}" for name, levels in self.levels for level in levels)
         return (*self.numeric, *encoded)
 
     def read(
@@ -197,7 +197,7 @@ class Schema:
             )
         index = data.index if isinstance(data, pd.DataFrame) else None
         frame = pd.DataFrame(values, index, names, copy=False)
-        return frame, replace(self, numeric=names, levels={}, n_numbered=0)
+        return frame, replace(self, numeric=names, levels=(), n_numbered=0)
 
     # Finding the columns
 
@@ -205,7 +205,7 @@ class Schema:
         self, path: Path, given: dict[str, Any], target: Sequence[str]
     ) -> tuple[Cells, list[int]]:
         """Return a file's table and its columns, under the first layout that gives them all."""
-        labels = [*self.levels, *self.labels]
+        labels = [*dict(self.levels), *self.labels]
         asked = [*target, *labels]
         errors: list[ValueError] = []
         doubtful = unnamed = None
@@ -337,10 +337,11 @@ class Schema:
     def _encode(
         self, cells: Cells, columns: list[int], missing: str, target: Sequence[str] | None
     ) -> NewRows:
+        if target and PREFIX in target and not cells.find_present([PREFIX]):
+            cells = with_prefixes(cells, ())
         source = columns[: len(self.numeric)]
         X, unseen = cells.numbers(source), {}
-        for name, column in zip(self.levels, columns[len(self.numeric) :], strict=True):
-            levels = self.levels[name]
+        for (name, levels), column in zip(self.levels, columns[len(self.numeric) :], strict=True):
             codes, spellings = pd.factorize(cells.labels(column))
             # A spreadsheet turns 01 into 1, and True into TRUE.
             places = np.array(positions(spellings.tolist(), levels))

@@ -151,7 +151,7 @@ class Table:
         reading = self._reading
         return Schema(
             numeric=self._numeric_names,
-            levels={name: tuple(levels) for name, levels in reading.levels.items()},
+            levels=tuple((name, tuple(levels)) for name, levels in reading.levels.items()),
             targets=self.target_names,
             classes=self.classes,
             labels=reading.label_columns,
