@@ -55,6 +55,15 @@ def test_a_noisy_linear_system_gets_a_linear_model_that_reaches_the_noise():
     assert np.std(model.simulate(u, y[: model.max_lag_]) - y) < 0.1
 
 
+@pytest.mark.parametrize("bend", [np.positive, np.square])
+def test_a_long_dead_time_is_found(bend):
+    u, noise = np.random.default_rng(0).standard_normal((2, 600))
+    y = lfilter([0] * 25 + [1], [1, -0.8], bend(u)) + 0.05 * noise
+    model = op.NARXCV(n_features=40).fit(u[:400], y[:400])
+    assert min(model.u_lags_) >= 22
+    assert model.score(u[400:], y[400:]) > 0.98
+
+
 def test_an_exact_linear_system_gets_its_own_order():
     model = op.NARXCV(**SMALL).fit(*second_order(200, 0, noise=0))
     assert model.regressor_names_ == ["y[k-1]", "y[k-2]", "u[k-1]", "u[k-2]"]

@@ -31,6 +31,8 @@ _FADING = 1.5
 """The kernel weighs a signal's oldest lag by exp(-1.5), as a stable system forgets its past."""
 _SHORTEST_MEMORY = 4
 """Fewer lags than this fade no faster, since they are all needed to make up the state."""
+LEAST_SQUARES = 1e-7
+"""It only keeps the Gram matrix of a linear model positive."""
 _ROWS_AT_ONCE = 4096
 """A block of features of this height is quick to multiply and small to hold."""
 
@@ -147,6 +149,20 @@ class Training:
         """Return the outputs at some rows."""
         return self.signals[rows, : self.n_outputs]
 
+    def dead_time(self, index: int, rows: Indices, longest: int) -> int:
+        """Return the lag from which one input adds most to a second-order model of the outputs.
+
+        Its square counts too, as an even nonlinearity leaves no trace in a linear model.
+        """
+        recent = self.signals[rows[:, None] - [1, 2], : self.n_outputs].reshape(len(rows), -1)
+        Y, errors = self.targets(rows), []
+        for lag in range(1, longest):
+            u = self.signals[rows[:, None] - [lag, lag + 1], self.n_outputs + index]
+            X = np.column_stack([np.ones(len(rows)), recent, u, u**2])
+            residuals = Y - X @ _solve(X.T @ X, np.full(X.shape[1], LEAST_SQUARES), X.T @ Y)
+            errors.append(np.sum(residuals**2))
+        return 1 + int(np.argmin(errors))
+
     def fit_all(self, setting: Setting, seed: int) -> FourierFit:
         """Fit one setting to every row."""
         rows = np.concatenate(self.rows_after(setting.lags.longest))
@@ -195,8 +211,10 @@ class Training:
         lag, channel = lags.columns
         if setting.metric == "fading":
             each = [lags.y] * lags.n_outputs + [*lags.by_input]
-            memory = np.array([max([_SHORTEST_MEMORY, *own]) for own in each])
-            fade = np.exp(-_FADING * lag / memory[channel])
+            # Nothing fades during a dead time.
+            dead = np.array([max(min(own, default=0) - 1, 0) for own in each])
+            memory = np.maximum([max(own, default=0) for own in each] - dead, _SHORTEST_MEMORY)
+            fade = np.exp(-_FADING * (lag - dead[channel]) / memory[channel])
             weights *= fade[:, None] / np.sqrt(np.mean(fade**2))
         elif setting.metric == "raw":
             weights *= np.nan_to_num(self.scale[channel, None], posinf=0.0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from overparam._digest import fingerprint
 from overparam._typing import Array, Indices
-from overparam.dynamics._fourier import FourierFit, Setting, Training
+from overparam.dynamics._fourier import LEAST_SQUARES, FourierFit, Setting, Training
 from overparam.dynamics._signals import Lags
 from overparam.dynamics._system import DIVERGENCE_FACTOR
 from overparam.jobs import Progress, run_pieces
@@ -31,14 +31,16 @@ _LAG_PAIRS = ((2, 2), (4, 4), (2, 8), (8, 8), (4, 16), (16, 16), (2, 32), (8, 32
 _LINEAR_PAIRS = ((1, 1), (1, 2), (3, 3), (6, 6), (32, 32), (4, 64), *_LAG_PAIRS)
 _DIRECT_ORDERS = (1, 2, 4)
 """Linear models of these orders are also tried with inputs that act at once."""
+_DELAYED_PAIRS = ((2, 3), (4, 8))
+"""These are also tried after each input's dead time, from a sample before its estimate."""
+_SHORTEST_DEAD_TIME = 4
+"""A shorter one adds only a few idle lags."""
 _ROWS_PER_COLUMN, _MOST_COLUMNS = 4, 300
 """Wider models are not tried: the linear part would fit noise, or outweigh the features."""
 _GAMMAS, _ADAPTED_GAMMAS = (0.02, 0.2), (0.05, 0.4)
 """Over the number of columns: from nearly quadratic over the data to a few waves across it."""
 _GAMMA_STEP, _GAMMA_RANGE = 3.0, (0.005, 2.0)
 _ALPHAS = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
-_LEAST_SQUARES = 1e-7
-"""A penalty that only keeps the Gram matrix of a linear model positive."""
 _ROUNDS = 3
 """Of steps to neighbouring settings."""
 _PILOTS = 3
@@ -157,7 +159,7 @@ class HeldOutBlocks:
     def penalties(self, setting: Setting) -> Sequence[float]:
         """Return the penalties at which a setting is tried."""
         if not setting.n_features:
-            return [_LEAST_SQUARES]
+            return [LEAST_SQUARES]
         return [setting.alpha] if setting.alpha else self.alphas
 
 
@@ -200,9 +202,10 @@ class Search:
         """Return the best linear model, and the others that may be better, best first."""
         linear = [self._lags(*pair) for pair in _LINEAR_PAIRS]
         linear += [self._lags(order, order, first=0) for order in _DIRECT_ORDERS]
-        self._score(0, ((Setting(lags),) for lags in linear))
-        grid = [(self._lags(*pair), gamma) for pair in _LAG_PAIRS for gamma in _GAMMAS]
-        self._score(1, ((self._setting(*each),) for each in grid))
+        delayed = self._delayed_lags()
+        self._score(0, ((Setting(lags),) for lags in linear + delayed))
+        grid = [self._lags(*pair) for pair in _LAG_PAIRS] + delayed
+        self._score(1, ((self._setting(lags, gamma),) for lags in grid for gamma in _GAMMAS))
         for stage in range(2, 2 + _ROUNDS):
             bests = self._linear(), self._ranked()[0]
             steps = [near for best in bests for near in self._neighbours(best.setting)]
@@ -289,6 +292,22 @@ class Search:
         inputs = [u] * given.n_inputs if self.free_u else given.by_input
         return Lags.of(y if self.free_y else given.y, inputs, given.n_outputs)
 
+    def _delayed_lags(self) -> list[Lags]:
+        """Return lags that start at each input's dead time, if any input has one."""
+        longest, rows = self.longest_lag, np.concatenate(self.folds.blocks)
+        if not self.free_u or longest <= _SHORTEST_DEAD_TIME:
+            return []
+        times = [self.data.dead_time(i, rows, longest) for i in range(self.given.n_inputs)]
+        firsts = [time - 1 if time >= _SHORTEST_DEAD_TIME else 1 for time in times]
+        return [
+            Lags.of(
+                self._lags(n_y, n_u).y,
+                [range(first, min(first + n_u, longest + 1)) for first in firsts],
+                self.given.n_outputs,
+            )
+            for n_y, n_u in (_DELAYED_PAIRS if max(firsts, default=1) > 1 else ())
+        ]
+
     def _setting(self, lags: Lags, gamma: float) -> Setting:
         """``gamma`` is over the number of columns, and gives way to the user's."""
         chosen = self.gamma or float(f"{gamma / max(lags.width, 1):.2g}")
@@ -327,9 +346,12 @@ class Search:
 
     def _other_lags(self, lags: tuple[int, ...], *, is_input: bool) -> Iterator[Iterable[int]]:
         first, last = min(lags, default=1), max(lags, default=0)
-        yield range(first, min(max(2 * last, 1), self.longest_lag) + 1)
-        yield range(first, last // 2 + 1)
-        if is_input:
+        dead = max(first - 1, 0)
+        yield range(first, min(max(2 * last - dead, 1), self.longest_lag) + 1)
+        yield range(first, (last + dead) // 2 + 1)
+        if dead:
+            yield from (range(start, last + 1) for start in (first - 1, first + 1))
+        elif is_input:
             yield range(0 if first else 1, last + 1)  # It may act at once.
         if is_input and self.given.n_inputs > 1:
             yield ()
