@@ -2,7 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from scipy.signal import dlsim
+from scipy.signal import dlsim, lfilter
 
 import overparam as op
 from overparam.dynamics._ahead import AheadProblem
@@ -125,3 +125,11 @@ def test_a_nonlinear_model_rests_in_its_steady_state_and_an_integrator_has_none(
     np.testing.assert_allclose(runs[1], WAVY.steady_state(-1.0)[0])
     with pytest.raises(ValueError, match="no steady state"):
         op.NARX(y_lags=1, u_lags=[0]).fit(U, U.cumsum()).simulate(np.ones(5))
+
+
+def test_a_noisy_integrator_has_no_steady_state_and_a_slow_system_has():
+    u, noise = np.random.default_rng(0).standard_normal((2, 600))
+    with pytest.raises(ValueError, match="no steady state"):
+        op.NARX(None, 8, [*range(9)]).fit(u, u.cumsum() + 0.05 * noise).steady_state(0.1)
+    slow = op.NARX(None, 1, 1).fit(u, lfilter([0, 1], [1, -0.9999], u))
+    assert slow.steady_state(1e-3) == pytest.approx(10)

@@ -26,6 +26,9 @@ _TERMS_AT_ONCE = 2**17
 """So many terms of a run are prepared together, and stay in the cache until they are used."""
 _SETTLING_STEPS = 1000
 """A run under a constant input only has to come near the steady state, which is then solved for."""
+_FARTHEST_REST = 3.0
+"""In half-ranges of the outputs. A fitted integrator's pole is never exactly 1, so it has a steady
+state, but one that lies far from both the training outputs and the end of that run."""
 _AT_REST = 1e-7
 """A step that moves the outputs by less than this share of their range is rounding."""
 _FEWEST_SPACINGS = 2**10
@@ -284,8 +287,10 @@ class System:
         offset = root(change, np.zeros(len(start))).x
         state: Array = start + offset * spread
         reach = self.working_range.reach(held[:, :1], centre[None, None])
-        is_found = np.abs(change(offset)).max() < _AT_REST and (abs(state - centre) < reach).all()
-        return state if is_found else None
+        distance = np.minimum(abs(state - centre), abs(state - start))
+        is_near = distance < _FARTHEST_REST * reach / self.working_range.factor
+        is_inside = (is_near & (abs(state - centre) < reach)).all()
+        return state if is_inside and np.abs(change(offset)).max() < _AT_REST else None
 
     def response(self, rows: Array) -> LinearResponse:
         """Linearise the system along the trajectory that has these rows of regressors."""
