@@ -14,6 +14,20 @@ QUICK = ("--sizes", "5,40", "--repeats", 2, "--jobs", 1)
 (U1, Y1), (U2, Y2) = chen_system(50), chen_system(50, seed=1)
 
 
+@pytest.fixture(autouse=True)
+def _small_search(monkeypatch):
+    """These tests are about records, options and the curve, so each stage tries little."""
+    monkeypatch.setattr("overparam.dynamics._cv._FEATURES", 10)
+    small = {"_LAG_PAIRS": [(2, 2)], "_LINEAR_PAIRS": [(2, 2)], "_ROUNDS": 1, "_PILOTS": 1}
+    for name, value in (small | {"_MEMBERS": 2}).items():
+        monkeypatch.setattr(f"overparam.dynamics._search.{name}", value)
+
+
+@pytest.fixture
+def _only_svg(monkeypatch):
+    monkeypatch.setattr("overparam.plots._style._FORMATS", ["svg"])
+
+
 @pytest.fixture
 def narx(cli, tmp_path):
     table = pd.DataFrame(
@@ -67,6 +81,7 @@ def test_files_and_summary(narx, tmp_path):
     assert (refused.status, "other settings" in refused.err) == (2, True)
 
 
+@pytest.mark.usefixtures("_only_svg")
 def test_the_simulation_is_labelled_with_the_test_column(narx, tmp_path):
     narx("--input u1 --output y1 --test-input u2 --test-output y2 --no-attack --out out")
     figure = (tmp_path / "out" / "simulation.svg").read_text(encoding="utf-8")
@@ -173,6 +188,7 @@ def test_a_gap_ends_a_record(cli, tmp_path, gap):
     assert done.err.count("too short for a lag of 2") == 1
 
 
+@pytest.mark.usefixtures("_only_svg")
 def test_noise_has_no_best_size(cli, tmp_path):
     noise = np.random.default_rng(0).standard_normal((100, 2))
     pd.DataFrame(noise, columns=["u", "y"]).to_csv(tmp_path / "d.csv", index=False)
@@ -185,6 +201,7 @@ def test_noise_has_no_best_size(cli, tmp_path):
     assert [kind["beats_trivial"] for kind in result["findings"].values()] == [False, False]
 
 
+@pytest.mark.usefixtures("_only_svg")
 def test_a_folder_of_the_first_release_opens_and_resumes(cli, tmp_path):
     released = Path(__file__).parents[1] / "released" / "0.1"
     folder = shutil.copytree(released / "narx", tmp_path / "narx")
