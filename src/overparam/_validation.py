@@ -127,18 +127,22 @@ def target_names(y: MatrixLike) -> tuple[str, ...] | None:
     return column_names(y)
 
 
+class UnknownColumnError(ValueError):
+    """A name that no column has."""
+
+
 def unknown_column(name: str, known: Iterable[str]) -> ValueError:
     """Return the error for a column that does not exist, with the likeliest alternatives."""
     names = list(known)
     close = difflib.get_close_matches(name, names)
     if close:
-        return ValueError(
+        return UnknownColumnError(
             f"There is no column {name!r}; did you mean {' or '.join(map(repr, close))}?"
         )
     shown = [repr(column) for column in names]
     if len(shown) > _MOST_LISTED:
         shown[5:-2] = ["..."]
-    return ValueError(f"There is no column {name!r}; use one of {', '.join(shown)}.")
+    return UnknownColumnError(f"There is no column {name!r}; use one of {', '.join(shown)}.")
 
 
 def _as_typed(name: str, value: Any) -> str:

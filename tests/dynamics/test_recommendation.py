@@ -127,6 +127,14 @@ def test_a_run_starts_from_the_outputs_that_the_file_has(cli, model, n_known):
     assert ("steady state" in notes, "RMSE" in notes) == (n_known == 0, n_known == 80)
 
 
+def test_a_named_output_must_have_values_and_a_flawed_one_is_refused(cli, model):
+    predict(cli, {"u": NEW_U, "y": np.nan})
+    assert cli("predict", "model.json", "in.csv", "--output", "y").status == 2
+    assert "--output" in cli("predict", "model.json", "in.csv", "--output", "z").err
+    pd.DataFrame({"u": NEW_U, "y": [*NEW_Y[1:], "broken"]}).to_csv("in.csv", index=False)
+    assert "'broken'" in cli("predict", "model.json", "in.csv").err
+
+
 def test_a_model_without_an_input_runs_as_long_as_its_file(cli):
     model = op.NARX().fit(None, Y)
     Path("model.json").write_text(to_json(DynamicsRecord.of(model, "d.csv")))
@@ -142,8 +150,9 @@ def test_other_names_gaps_and_large_inputs(cli, model):
     found, notes = predict(cli, {"v": drive, "y": NEW_Y}, "--input", "v")
     expected = np.r_[model.simulate(drive[:30]), np.nan, model.simulate(drive[31:])]
     np.testing.assert_array_equal(found["prediction"], expected)
-    assert "outside its range" in notes
+    assert "u is outside its range" in notes
     assert "--input" in cli("predict", "model.json", "in.csv").err
+    assert "simulated y is outside" in predict(cli, {"u": NEW_U, "y": NEW_Y + 20})[1]
     for _ in range(2):
         assert cli("predict", "model.json", "new.csv", "--out", "run.csv").status == 0
     assert "leave it out" in cli("predict", "model.json", "new.csv", "--level", 0.5).err

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from overparam._text import format_number, join_words
 from overparam.cli._console import note, options_of
@@ -13,11 +13,10 @@ if TYPE_CHECKING:
     from overparam._typing import Array, DataFrame
     from overparam.dynamics import NARX
     from overparam.saved import DynamicsRecord
-    from overparam.tables import NamedColumns
 
 _option = options_of("Signals, for the model of overparam narx")
 _RANGE_MARGIN = 1.1
-"""An input this little beyond its range in training is only another sample of the same kind."""
+"""A signal this little beyond its range in training is only another sample of the same kind."""
 _MOST_NOTES = 6
 
 
@@ -62,7 +61,7 @@ def simulate_file(
             notes.append(f"Simulated samples {part.start + 1:,} to {part.stop:,}, from {how}.")
     if (more := len(notes) - _MOST_NOTES) > 0:
         notes[_MOST_NOTES:] = [f"And {more:,} more runs, one after each gap."]
-    notes += _beyond_training(record, u)
+    notes += _beyond_training(record, np.c_[predicted, u])
     for name, errors in zip(record.outputs, (predicted - y)[~is_given].T, strict=True):
         if len(errors := errors[~np.isnan(errors)]):
             rmse = format_number(float(np.sqrt(np.mean(errors**2))), 4)
@@ -107,12 +106,8 @@ def _read(
     """Return the inputs and the outputs, with NaN for each that the file does not have."""
     import numpy as np
 
-    from overparam.tables import FileFormat, loosely, read_columns
-
-    def read(inputs: Sequence[str], outputs: Sequence[str]) -> "NamedColumns":
-        roles: dict[str, Sequence[str]] = {"Inputs": inputs, "Outputs": outputs}
-        time: str | Literal[False] | None = False if options.time == "none" else options.time
-        return read_columns(data.file, roles, FileFormat(**data.file_format()), time=time)
+    from overparam._validation import UnknownColumnError
+    from overparam.tables import FileFormat, read_columns
 
     inputs = options.input or record.inputs
     # Beside other inputs, the outputs of the training record would belong to another experiment.
@@ -123,23 +118,18 @@ def _read(
             "The model has no input, so it runs from outputs; leave out --output none."
         )
     try:
-        found = read(inputs, outputs if options.output or not inputs else [])
-    except ValueError as error:
-        if "no column" not in str(error):
-            raise
+        found = read_columns(
+            data.file,
+            {"Inputs": inputs, "Outputs": outputs},
+            FileFormat(**data.file_format()),
+            time=False if options.time == "none" else options.time,
+            optional=["Outputs"] if inputs and not options.output else [],
+        )
+    except UnknownColumnError as error:
         raise ValueError(
             f"{error} The model reads {_signals(record)}; if the file calls them otherwise, name "
             "its columns with --input and --output."
         ) from None
-    if outputs and not found.columns["Outputs"]:
-        others = set(map(loosely, found.description.ignored))
-        if all(loosely(name) in others for name in outputs):
-            try:
-                found = read(inputs, outputs)
-            except ValueError as error:
-                # Only a column without any value gets this advice, and it is as good as none.
-                if not str(error).endswith("give the cell a number."):
-                    raise ValueError(f"{error} To start from rest, use --output none.") from None
     note(str(found.description))
     u, y = ([*found.columns[role].values()] for role in ("Inputs", "Outputs"))
     if len(u) != len(record.inputs) or len(y) not in (0, len(record.outputs)):
@@ -158,10 +148,10 @@ def _signals(record: "DynamicsRecord") -> str:
     return f"{inputs}, and predicts {join_words(map(repr, record.outputs))}"
 
 
-def _beyond_training(record: "DynamicsRecord", u: "Array") -> Iterator[str]:
-    n = len(record.outputs)
+def _beyond_training(record: "DynamicsRecord", signals: "Array") -> Iterator[str]:
+    names = [*(f"The simulated {name}" for name in record.outputs), *record.inputs]
     for name, values, centre, half in zip(
-        record.inputs, u.T, record.centre[n:], record.half_range[n:], strict=True
+        names, signals.T, record.centre, record.half_range, strict=True
     ):
         # The mean of a constant input's ends may differ from it in the last digit.
         if count := int((abs(values - centre) > _RANGE_MARGIN * half + 1e-12 * abs(centre)).sum()):

@@ -138,11 +138,11 @@ class Cells:
             advice = (
                 f"If the samples' names start with their class, use {option('target', 'prefix')}."
             )
-            error = ValueError(f"{error} {advice}")
+            error = type(error)(f"{error} {advice}")
         elif self.header is None:
-            error = ValueError(f"{error} No header was found, so columns go by their position.")
+            error = type(error)(f"{error} No header was found, so columns go by their position.")
         elif name.isdecimal() and 0 < int(name) <= len(self.names):
-            error = ValueError(f"{error} If these names are data, use {option('header_row', 0)}.")
+            error = type(error)(f"{error} If these names are data, use {option('header_row', 0)}.")
         raise error
 
     def numbers(self, columns: Sequence[int]) -> Array:

@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from typing import IO, Any
 
 from overparam._memory import require_memory
+from overparam._validation import UnknownColumnError
 from overparam.tables._cells import Cells
 from overparam.tables._description import abridge
 from overparam.tables._format import SMALLER_FILE, FileFormat, reading_as
@@ -128,7 +129,8 @@ def naming_the_file(path: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{path.name}: {error}") from None
+        kind = UnknownColumnError if isinstance(error, UnknownColumnError) else ValueError
+        raise kind(f"{path.name}: {error}") from None
 
 
 def _unread(kind: str) -> ValueError:

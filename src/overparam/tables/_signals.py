@@ -1,6 +1,6 @@
 """Reading a few named columns as signals: one value for each instant, and NaN in every gap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -62,6 +62,7 @@ def read_columns(
     *,
     time: TimeChoice = None,
     files: Mapping[str, str | PathLike[str]] | None = None,
+    optional: Collection[str] = (),
 ) -> NamedColumns:
     """Read the named columns of a file as signals, and ignore the rest.
 
@@ -77,6 +78,8 @@ def read_columns(
     files : dict, optional
         Another file for some roles, such as ``{"Outputs": "y.csv"}``. Files are aligned by their
         times if all have them, and else row by row.
+    optional : collection of str, optional
+        Roles that get no columns if one of theirs is absent or has no value.
 
     Returns
     -------
@@ -97,6 +100,7 @@ def read_columns(
             {role: names for role, names in roles.items() if paths[role] == each},
             file_format if each == Path(path) else other_format,
             time,
+            optional,
         )
         for each in dict.fromkeys([Path(path), *paths.values()])
     ]
@@ -136,18 +140,18 @@ def _read_file(
     roles: dict[str, Sequence[str]],
     file_format: FileFormat,
     time: TimeChoice,
+    optional: Collection[str],
 ) -> _SignalFile:
     asked = [name for names in roles.values() for name in names]
     with naming_the_file(path):
         cells = read_cells(path, file_format, [*asked, *([time] if time else [])])
-        columns = {role: cells.find(names) for role, names in roles.items()}
+        columns = {
+            role: [] if role in optional and not _has_values(cells, names) else cells.find(names)
+            for role, names in roles.items()
+        }
         signals = [column for found in columns.values() for column in found]
         for column in signals:
-            is_gap = (
-                cells.labels(column) == ""
-                if column in cells.texts
-                else np.isnan(cells.values[:, column])
-            )
+            is_gap = _is_empty(cells, column)
             flawed = ~np.isfinite(cells.values[:, column]) & (~is_gap | is_gap.all())
             if flawed.any():
                 raise ValueError(
@@ -160,6 +164,16 @@ def _read_file(
         clock = _sample_counter(cells, others)
     labels = [c for c in find_record_labels(cells, others) if _is_in_runs(cells.labels(c))]
     return _SignalFile(path, cells, columns, clock and _without_missing_times(clock), labels)
+
+
+def _is_empty(cells: Cells, column: int) -> Mask:
+    is_text = column in cells.texts
+    return np.asarray(cells.labels(column) == "" if is_text else np.isnan(cells.values[:, column]))
+
+
+def _has_values(cells: Cells, names: Sequence[str]) -> bool:
+    found = [cells.find_present([name]) for name in names]
+    return all(each and not any(_is_empty(cells, c).all() for c in each) for each in found)
 
 
 def _sample_counter(cells: Cells, columns: list[int]) -> Clock | None:
