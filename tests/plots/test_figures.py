@@ -24,7 +24,7 @@ def risks(name="model"):
     figures = {"radius": [0.0, 1.0], "risk": 0.04, "adversarial_risk": [0.09, 0.16]}
     errors = {"adversarial_risk_upper": np.inf, "risk_se": 0.01, "adversarial_risk_se": 0.01}
     names = dict.fromkeys(("model", "method", "feature"), name)
-    flags = {"share": 0.5, "exact": True, "efficient": True}
+    flags = {"share": 0.5, "exact": True, "evidence": "exact", "efficient": True}
     return pd.DataFrame(figures | errors | names | flags, index=[name, name])
 
 

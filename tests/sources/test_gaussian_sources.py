@@ -51,7 +51,9 @@ def attacked_errors(X, y, coef, intercept, threat):
 
 
 def scored(draw, size, fit, threats):
-    [rows] = Scorer(draw, threats, SQUARED_ERROR, Method(None, 0.0, False)).rows([size], [fit])
+    [rows] = Scorer(draw, threats, SQUARED_ERROR, Method(None, 0.0, False), budget=0).rows(
+        [size], [fit]
+    )
     return [SimpleNamespace(**row) for row in rows]
 
 

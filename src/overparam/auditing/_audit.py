@@ -118,6 +118,7 @@ def _check_labels(subject: ClassSubject) -> None:
     if subject.codes.min() < 0:
         label, known = subject.labels.tolist()[subject.codes.argmin()], subject.classifier.classes
         raise ValueError(
-            f"y has the class {label!r}, but the model knows only {reprlib.repr(known.tolist())}; "
-            "give the labels that it was trained on, or drop those rows."
+            f"y has the class {label!r}, but the classifier knows only "
+            f"{reprlib.repr(known.tolist())}; give the labels that it was trained on, or drop "
+            "those rows."
         )
