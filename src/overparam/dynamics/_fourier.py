@@ -154,10 +154,10 @@ class Training:
 
         Its square counts too, as an even nonlinearity leaves no trace in a linear model.
         """
-        recent = self.signals[rows[:, None] - [1, 2], : self.n_outputs].reshape(len(rows), -1)
+        recent = np.hstack([self.targets(rows - 1), self.targets(rows - 2)])
         Y, errors = self.targets(rows), []
         for lag in range(1, longest):
-            u = self.signals[rows[:, None] - [lag, lag + 1], self.n_outputs + index]
+            u = self.signals[np.c_[rows - lag, rows - lag - 1], self.n_outputs + index]
             X = np.column_stack([np.ones(len(rows)), recent, u, u**2])
             residuals = Y - X @ _solve(X.T @ X, np.full(X.shape[1], LEAST_SQUARES), X.T @ Y)
             errors.append(np.sum(residuals**2))
