@@ -72,11 +72,25 @@ def test_the_saved_model_is_the_one_that_was_scored(cli):
 
 def test_the_test_records_choose_nothing(cli):
     words = cli(*COMMAND.split(), "--out", "first").out
-    pd.DataFrame({"u": NEW_U[::-1], "y": -NEW_Y}).to_csv("new.csv", index=False)
+    pd.DataFrame({"u": NEW_U[:-31:-1], "y": -NEW_Y[:30]}).to_csv("new.csv", index=False)
     assert "does not beat a constant" in cli(*COMMAND.split(), "--out", "second").out
     assert Path("first/model.json").read_bytes() == Path("second/model.json").read_bytes()
     assert "does not beat" not in words
     assert all(part in words for part in ("average of", "at least", "0 of 2", "Constant"))
+
+
+def test_short_test_records_can_be_scored_and_each_output_has_its_error(cli):
+    u = np.random.default_rng(0).standard_normal(200)
+    table = pd.DataFrame({"u": u, "y": 1e3 * np.roll(u, 12), "z": np.roll(u, 1) + 0.1 * U})
+    table[:190].to_csv("d.csv", index=False)
+    table[190:].to_csv("new.csv", index=False)
+    done = cli(*COMMAND.split(), "--output", "z", "--y-lags", 0, "--no-attack", "--out", "out")
+    model = op.load("out/model.json")
+    assert "among those up to 5" in done.err
+    errors = (
+        model.simulate(u[190:], table[["y", "z"]][190:][: model.max_lag_]) - table[["y", "z"]][190:]
+    )[model.max_lag_ :]
+    assert f"{np.mean(errors['z'] ** 2) ** 0.5:#.4g}" in done.out
 
 
 def test_given_lags_are_kept_for_each_input_and_a_linear_model_is_written_out(cli):

@@ -127,7 +127,7 @@ class NARXResults:
         say(
             f"It was chosen among {len(tried):,} candidates by free-run RMSE on held-out blocks of "
             f"the training records: {_rmse(model.cv_risk_)}, against {rival}"
-            f"{_rmse(self.chosen.constant_cv_risk)} for a constant. The test records chose nothing."
+            f"{_rmse(self.chosen.constant_cv_risk)} for a constant. No test sample was used."
         )
         if not members["stable"].all():
             say("Its stability is not assured, so keep the inputs within their range in training.")
@@ -147,6 +147,26 @@ class NARXResults:
         for rival, words in (("constant", "a constant"), ("linear ARX", "linear ARX")):
             if rival in set(self.scores["model"]) and not risk < self._clean(rival, "free run"):
                 say(f"In free run on the test records, the model does not beat {words}.")
+        if len(self.curve.settings["outputs"]) > 1:
+            self._say_each_output()
+
+    def _say_each_output(self) -> None:
+        """Print what the mean over outputs hides where their units differ."""
+        model, rows = self.chosen.model, []
+        models = {"recommended": model, "linear": model.linear_model_}
+        models = {name: each for name, each in models.items() if name in self.runs}
+        for output, own in self.runs.groupby("output", sort=False):
+            risks = [
+                ((own[name] - own["measured"])[own["sample"] >= each.max_lag_] ** 2).mean()
+                for name, each in models.items()
+            ]
+            rows.append([str(output), *map(_rmse, [*risks, own["measured"].var(ddof=0)])])
+        headings = ["Recommended", "Linear ARX"][: len(models)]
+        say_table(
+            ["Free-run test RMSE", *headings, "Output's s.d."],
+            rows,
+            "<>>" + ">" * (len(models) - 1),
+        )
 
     def _say_curve(self) -> None:
         curve, findings = self.curve, self.curve.findings()

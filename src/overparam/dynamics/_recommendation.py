@@ -93,12 +93,24 @@ class Recommendation:
     def choose(
         cls, model: NARXCV, split: RecordSplit, folder: Path | None, progress: Progress | None
     ) -> Self:
-        """Fit ``model``. Its lags stay within half of the longest test record."""
+        """Fit ``model``, and again with shorter lags if no test record could score it."""
         lengths = [len(record.y) for record in split.test]
         is_long = split.n_samples + sum(lengths) > _RESUMED_SAMPLES
         found = cls(model, split, folder if is_long else None)
-        model.max_lag = min(model.max_lag, max(max(lengths) // 2, 1))
         model._choose(split.layout, split.train, found._place("search"), progress)
+        lag = max(model.max_lag_, model.linear_model_.max_lag_, model._best_setting.lags.longest)
+        if lag >= max(lengths):
+            model.max_lag = max(max(lengths) // 2, 1)
+            warn(
+                f"The best lags reach {lag}, and no test record is longer, so they were chosen "
+                f"again among those up to {model.max_lag}. Longer test records lift this limit."
+            )
+            model._choose(split.layout, split.train, found._place("shorter-search"), progress)
+        elif 2 * lag > max(lengths):
+            warn(
+                f"The lags reach {lag}, which leaves at most {max(lengths) - lag} sample(s) of a "
+                "test record to score. Longer test records give more reliable errors."
+            )
         return found
 
     @property

@@ -1,6 +1,5 @@
 """Users' files, read as they were saved."""
 
-from overparam.tables._cells import loosely
 from overparam.tables._description import Description, abridge, count
 from overparam.tables._files import read_rows
 from overparam.tables._format import FileFormat
@@ -21,7 +20,6 @@ __all__ = [
     "abridge",
     "count",
     "find_jumps",
-    "loosely",
     "read_columns",
     "read_remeasured",
     "read_rows",

@@ -59,7 +59,7 @@ class Description:
         ]
 
     def __str__(self) -> str:
-        return "\n".join(f"{label + ':':<10}{text}" for label, text in self.items())
+        return "\n".join(f"{label + ':':<9} {text}" for label, text in self.items())
 
 
 def _listing(names: list[str] | tuple[str, ...], limit: int, role: str = "") -> str:
