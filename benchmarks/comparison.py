@@ -113,7 +113,7 @@ def bench_command():
 
     ours, plain = best_time(command, 12), best_time(partial(python, PLAIN_SCIKIT_LEARN, file), 8)
     yield Row(
-        "`overparam audit` on gasoline, against five of its six models in scikit-learn",
+        "`overparam audit` on gasoline, against five of its seven models in scikit-learn",
         f"{ours - plain:+.1f} s ({ours:.1f} s against {plain:.1f} s)",
         "at most +3 s",
         ours <= plain + 3,
