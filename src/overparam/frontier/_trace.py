@@ -136,7 +136,9 @@ def trace_frontier(
     def test_risks(fitted: tuple[Array, Array], threat: Threat) -> Array:
         if isinstance(test, GaussianModel):
             # The formula knows no bounds, under which only the clean risk is surely attained.
-            return exact_risks(test, *fitted, threat)[[0, 1, 0 if threat.is_bounded else 1]]
+            return exact_risks(test, *fitted, threat.unbounded)[
+                [0, 1, 0 if threat.is_bounded else 1]
+            ]
         return score(fitted, X_test, y_test.ravel(), threat)
 
     if test is None:
